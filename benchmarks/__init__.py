@@ -1,0 +1,1 @@
+"""The benchmark suites. Run `python -m benchmarks --help` from the repository's root."""

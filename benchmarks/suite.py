@@ -1,0 +1,47 @@
+"""What a suite is, and the options it is run with."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fusednll.bench.contest import Case
+from fusednll.bench.measure import Result
+from fusednll.bench.settings import Settings
+
+
+@dataclass(frozen=True)
+class Options:
+    settings: Settings
+    quick: bool
+    only: Sequence[str]
+    max_elements: int | None
+    seed: int
+    cases: int | None
+    indices: Sequence[int]
+    avx2: bool
+    out: Path
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.settings.device.type == "cuda"
+
+
+Cases = Callable[[Options], Sequence[Case]]
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """Cases that need a process of their own, because torch reads their environment only at start-up."""
+
+    cases: Cases
+    environment: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Suite:
+    description: str
+    cases: Cases
+    plot: Callable[[Sequence[Result], str, Path], None]
+    remarks: Callable[[Sequence[Result]], str] | None = None
+    """What the suite adds below the common tables."""
+    reruns: Sequence[Rerun] = ()

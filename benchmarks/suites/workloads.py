@@ -1,0 +1,207 @@
+"""Whole losses modelled on public codebases, from the raw head, against the same loss written out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.distributions import StudentT
+
+import fusednll as fn
+from benchmarks import formulas
+from benchmarks.plots import plot_by_case
+from benchmarks.suite import Options, Suite
+from fusednll.bench.contest import Batch, Case, Contest
+from fusednll.bench.dropins import counts, positive, real
+from fusednll.bench.problem import COMPILE, EAGER, TRAINING, Problem, loss_scale
+from fusednll.bench.settings import Settings
+
+Shape = tuple[int, ...]
+
+
+def _chance(probability: float, shape: Shape, device: torch.device) -> Tensor:
+    return torch.rand(shape, device=device) < probability
+
+
+def _genomics(shape: Shape, device: torch.device) -> Problem:
+    def fused(head: Tensor, coverage: Tensor) -> Tensor:
+        return fn.nll(fn.Poisson(fn.Softplus(head)), coverage, constant="drop")
+
+    def formula(head: Tensor, coverage: Tensor) -> Tensor:
+        rate = F.softplus(head.float())
+        return formulas.poisson(rate, rate.log(), coverage, "drop").mean()
+
+    coverage = real(shape, device).exp_() * _chance(0.6, shape, device)
+    return Problem(fused, formula, [Batch((real(shape, device).bfloat16(),), (coverage,))])
+
+
+def _spikes(count_dtype: torch.dtype, shape: Shape, device: torch.device) -> Problem:
+    def fused(time_first: Tensor, spikes: Tensor, mask: Tensor) -> Tensor:
+        return fn.nll(fn.Poisson(fn.Exp(time_first.permute(1, 0, 2))), spikes, mask=mask, constant="drop")
+
+    def formula(time_first: Tensor, spikes: Tensor, mask: Tensor) -> Tensor:
+        log_rate = time_first.permute(1, 0, 2).float()
+        return formulas.reduce(formulas.poisson(log_rate.exp(), log_rate, spikes, "drop"), mask)
+
+    trials, steps, neurons = shape
+    head = (real((steps, trials, neurons), device) - 4).half()
+    spikes = torch.poisson(torch.full(shape, 0.02, device=device)).to(count_dtype)
+    return Problem(fused, formula, [Batch((head,), (spikes, _chance(0.25, shape, device)), loss_scale(head))])
+
+
+def _gaps(shape: Shape, device: torch.device) -> Problem:
+    def fused(head: Tensor, target: Tensor) -> Tensor:
+        return fn.nll(
+            fn.Poisson(fn.Exp(head)), target, ignore_nan=True, dim=(1, 2), constant="stirling"
+        ).mean()
+
+    def formula(head: Tensor, target: Tensor) -> Tensor:
+        kept = ~target.isnan()
+        loss = formulas.poisson(head.exp(), head, torch.where(kept, target, 0.0), "stirling")
+        return formulas.reduce(loss, kept, dim=(1, 2)).mean()
+
+    target = counts(shape, device).masked_fill_(_chance(0.3, shape, device), torch.nan)
+    return Problem(fused, formula, [Batch((real(shape, device),), (target,))])
+
+
+def _cells_batch(shape: Shape, device: torch.device, *more_parameters: Tensor) -> Batch:
+    # A Pareto tail: half the non-zero counts are 1, and one in a thousand reaches the cap.
+    tail = torch.rand(shape, device=device).reciprocal_().floor_().clamp_(max=1000)
+    exposure = positive((shape[0], 1), device)
+    return Batch(
+        (real(shape, device) - 2, exposure, *more_parameters), (tail * _chance(0.08, shape, device),)
+    )
+
+
+def _cells(shape: Shape, device: torch.device) -> Problem:
+    def fused(head: Tensor, exposure: Tensor, target: Tensor) -> Tensor:
+        return fn.nll(fn.Poisson(fn.Exp(head), exposure=exposure), target, dim=-1, reduction="sum").mean()
+
+    def formula(head: Tensor, exposure: Tensor, target: Tensor) -> Tensor:
+        log_mean = head + exposure.log()
+        return formulas.poisson(log_mean.exp(), log_mean, target).sum(-1).mean()
+
+    return Problem(fused, formula, [_cells_batch(shape, device)])
+
+
+def _cells_negative_binomial(shape: Shape, device: torch.device) -> Problem:
+    def fused(head: Tensor, exposure: Tensor, log_concentration: Tensor, target: Tensor) -> Tensor:
+        distribution = fn.NegativeBinomial(fn.Exp(head), fn.Exp(log_concentration), exposure=exposure)
+        return fn.nll(distribution, target, dim=-1, reduction="sum").mean()
+
+    def formula(head: Tensor, exposure: Tensor, log_concentration: Tensor, target: Tensor) -> Tensor:
+        # Written out because torch's class would broadcast the concentration before taking its lgamma.
+        concentration, log_mean = log_concentration.exp(), head + exposure.log()
+        log_total = torch.log(concentration + log_mean.exp())
+        log_prob = concentration * (log_concentration - log_total) + target * (log_mean - log_total)
+        log_choose = (target + concentration).lgamma() - concentration.lgamma() - (target + 1).lgamma()
+        return -(log_prob + log_choose).sum(-1).mean()
+
+    return Problem(fused, formula, [_cells_batch(shape, device, real(shape[1:], device))])
+
+
+def _forecast_batch(shape: Shape, parameters: int, device: torch.device) -> Batch:
+    weight = positive(shape, device) * _chance(0.9, shape, device)
+    return Batch((real((*shape, parameters), device),), (real(shape, device), weight))
+
+
+def _forecast(shape: Shape, device: torch.device) -> Problem:
+    def fused(head: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        loc, raw_std = fn.unbind(head, dim=-1)
+        return fn.nll(fn.Normal(loc, std=fn.Softplus(raw_std, floor=0.2)), target, weight=weight)
+
+    def formula(head: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        loc, raw_std = head.unbind(-1)
+        return formulas.reduce(formulas.normal(loc, (F.softplus(raw_std) + 0.2) ** 2, target), weight=weight)
+
+    return Problem(fused, formula, [_forecast_batch(shape, 2, device)])
+
+
+def _forecast_student_t(shape: Shape, device: torch.device) -> Problem:
+    def fused(head: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        raw_df, loc, raw_scale = fn.unbind(head, dim=-1)
+        distribution = fn.StudentT(fn.Softplus(raw_df, floor=2.0), loc, fn.Softplus(raw_scale, floor=0.2))
+        return fn.nll(distribution, target, weight=weight)
+
+    def formula(head: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        raw_df, loc, raw_scale = head.unbind(-1)
+        distribution = StudentT(F.softplus(raw_df) + 2.0, loc, F.softplus(raw_scale) + 0.2)
+        return formulas.reduce(-distribution.log_prob(target), weight=weight)  # type: ignore[no-untyped-call]
+
+    return Problem(fused, formula, [_forecast_batch(shape, 3, device)])
+
+
+def _weather(shape: Shape, device: torch.device) -> Problem:
+    def fused(head: Tensor, target: Tensor, nodes: Tensor) -> Tensor:
+        loc, raw_std = fn.chunk(head, 2, dim=-1)
+        return fn.nll(fn.Normal(loc, std=fn.Softplus(raw_std)), target, mask=nodes, dim=(1, 2, 3)).mean()
+
+    def formula(head: Tensor, target: Tensor, nodes: Tensor) -> Tensor:
+        loc, raw_std = (part.float() for part in head.chunk(2, dim=-1))
+        loss = formulas.normal(loc, F.softplus(raw_std) ** 2, target)
+        return formulas.reduce(loss, nodes, dim=(1, 2, 3)).mean()
+
+    head = real((*shape[:-1], 2 * shape[-1]), device).bfloat16()
+    return Problem(
+        fused, formula, [Batch((head,), (real(shape, device), _chance(0.85, (shape[2], 1), device)))]
+    )
+
+
+def _depth(shape: Shape, device: torch.device) -> Problem:
+    def fused(head: Tensor, depth: Tensor, valid: Tensor) -> Tensor:
+        loc, raw_var = fn.unbind(head, dim=1)
+        return fn.nll(fn.Normal(loc, var=fn.Softplus(raw_var, floor=1e-6)), depth, mask=valid, beta=0.5)
+
+    def formula(head: Tensor, depth: Tensor, valid: Tensor) -> Tensor:
+        loc, raw_var = (part.float() for part in head.unbind(1))
+        return formulas.reduce(formulas.normal(loc, F.softplus(raw_var) + 1e-6, depth, beta=0.5), valid)
+
+    head = real((shape[0], 2, *shape[1:]), device).half()
+    batch = Batch((head,), (positive(shape, device), _chance(0.7, shape, device)), loss_scale(head))
+    return Problem(fused, formula, [batch])
+
+
+@dataclass(frozen=True)
+class _Workload:
+    problem: Callable[[Shape, torch.device], Problem]
+    shape: Shape
+    """The target's shape."""
+    small_shape: Shape
+    cpu_shape: Shape | None = None
+
+    def contest(self, shape: Shape, settings: Settings) -> Contest:
+        return self.problem(shape, settings.device).contest(settings.backends)
+
+    def shapes(self, options: Options) -> tuple[Shape, ...]:
+        full = self.shape if options.on_gpu else self.cpu_shape or self.shape
+        return (self.small_shape,) if options.quick else (self.small_shape, full)
+
+
+_SPIKES_SHAPES = ((512, 180, 182), (8, 180, 182))
+_CELLS_SHAPES = ((4096, 20000), (128, 2000), (1024, 20000))
+_FORECAST_SHAPES = ((1024, 96, 8), (32, 96, 8))
+_WORKLOADS = {
+    "genomics": _Workload(_genomics, (4, 896, 5313), (1, 896, 5313)),
+    "spikes uint8": _Workload(partial(_spikes, torch.uint8), *_SPIKES_SHAPES),
+    "spikes int64": _Workload(partial(_spikes, torch.int64), *_SPIKES_SHAPES),
+    "gaps": _Workload(_gaps, (256, 45, 182), (8, 45, 182)),
+    "cells": _Workload(_cells, *_CELLS_SHAPES),
+    "forecast": _Workload(_forecast, *_FORECAST_SHAPES),
+    "weather": _Workload(_weather, (4, 3, 63784, 17), (1, 3, 63784, 17)),
+    "depth": _Workload(_depth, (16, 416, 544), (1, 416, 544)),
+    "cells negative-binomial": _Workload(_cells_negative_binomial, *_CELLS_SHAPES),
+    "forecast student-t": _Workload(_forecast_student_t, *_FORECAST_SHAPES),
+}
+
+
+def _cases(options: Options) -> list[Case]:
+    return [
+        Case(TRAINING, name, shape, partial(workload.contest, shape, options.settings), (EAGER, COMPILE))
+        for name, workload in _WORKLOADS.items()
+        for shape in workload.shapes(options)
+    ]
+
+
+SUITE = Suite("Whole losses from the raw head against the same written out", _cases, plot_by_case)

@@ -1,0 +1,142 @@
+"""The benchmarks run and report in the promised form. Nothing here depends on how long a call takes."""
+
+import argparse
+import json
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+
+from benchmarks import command as suites
+from benchmarks.layouts import LAYOUTS
+from benchmarks.random_recipes import draw_recipe
+from benchmarks.suite import Suite
+from fusednll.bench import command
+from fusednll.bench.agreement import DisagreementError
+from fusednll.bench.contest import Batch, Case
+from fusednll.bench.measure import Result, Score, measure
+from fusednll.bench.memory import peak_bytes
+from fusednll.bench.problem import Problem
+from fusednll.bench.report import summarize
+from fusednll.bench.settings import Settings
+from fusednll.bench.timing import Timing, time_in_turns
+
+CPU = torch.device("cpu")
+BRIEFLY = ["--device", "cpu", "--seconds", "0.001"]
+
+
+def squares(x):
+    return (x * x).mean()
+
+
+def case_with(fused):
+    def build():
+        return Problem(fused, squares, [Batch((torch.rand(1000) + 1,), ())]).contest(())
+
+    return Case("group", "squares", (1000,), build, ["eager"])
+
+
+def run_suite(folder, name, *arguments):
+    status = suites.main([name, *BRIEFLY, "--out", str(folder), *arguments])
+    return status, json.loads((folder / f"{name}-cpu.json").read_text())
+
+
+def parse_bench(*arguments):
+    parser = argparse.ArgumentParser()
+    command.add_arguments(parser)
+    return parser.parse_args(arguments)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "complaint"),
+    [
+        (lambda x: squares(x) + 0.1, "loss"),
+        (lambda x: squares(x) * torch.nan, "loss"),
+        (lambda x: 2 * squares(x) - squares(x).detach(), "gradient 1"),
+        (lambda x: squares(torch.cat([x[:-1], x[-1:].detach()])), "gradient 1"),
+        (lambda x: squares(x).reshape(1), "shapes"),
+    ],
+    ids=["loss", "nan", "every gradient", "last gradient", "shape"],
+)
+def test_a_wrong_contender_is_caught(wrong, complaint):
+    with pytest.raises(DisagreementError, match=f"fusednll.*{complaint}"):
+        measure(case_with(wrong), Settings(CPU, seconds=0.001))
+
+
+def test_a_wrong_case_fails_the_run_and_spares_the_others(tmp_path, monkeypatch):
+    cases = [replace(case_with(lambda x: -squares(x)), name="wrong"), case_with(squares)]
+    monkeypatch.setitem(suites.SUITES, "dropins", Suite("", lambda _: cases, plot=lambda *_: None))
+    status, record = run_suite(tmp_path, "dropins")
+    assert status == 1
+    assert list(record["failures"]) == ["group: wrong 1000"]
+    assert [result["name"] for result in record["results"]] == ["squares"]
+
+
+def test_contenders_take_turns():
+    order = []
+    timers = [lambda _, name=name: order.append(name) or 1.0 for name in "abc"]
+    timings = time_in_turns(timers, [1.0] * 3, seconds=0)
+    assert [timing.samples for timing in timings] == [5] * 3
+    assert all(sorted(order[start : start + 3]) == list("abc") for start in range(0, 15, 3))
+
+
+def test_peak_memory_counts_what_is_held_at_once():
+    def call():
+        torch.empty(3000, dtype=torch.uint8)
+        return torch.empty(2000, dtype=torch.uint8), torch.empty(2000, dtype=torch.uint8)
+
+    assert peak_bytes(call, CPU) == 4000
+
+
+def test_summary_gives_the_geometric_mean_and_the_worst_case():
+    def result(title, peer_seconds):
+        ours, peer = (Score(Timing(time, time, time, 5), 0, 0, None) for time in (1.0, peer_seconds))
+        return Result("group", title, title, 1, {"fusednll": ours}, {"eager": peer})
+
+    (summary,) = summarize([result("fast", 8.0), result("slow", 2.0)])
+    assert (summary.geometric_mean, summary.worst, summary.worst_case) == (pytest.approx(4), 2, "slow")
+
+
+def test_bench_command_prints_a_row_for_each_case(capsys):
+    args = parse_bench(*BRIEFLY, "--shapes", "33", "4x5", "--dtypes", "bfloat16", "--peers", "eager")
+    assert command.run(args) == 0
+    table = capsys.readouterr().out
+    for text in ("poisson bfloat16 33", "gaussian bfloat16 4x5", "geometric mean", "extra MiB"):
+        assert text in table
+
+
+@pytest.mark.parametrize("arguments", [("--shapes", "3x0"), ("--shapes", "big"), ("--device", "cuda:99")])
+def test_bench_command_rejects_bad_arguments(arguments):
+    with pytest.raises(SystemExit):
+        parse_bench(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("name", "peers", "filters", "rows"),
+    [
+        ("dropins", ["eager"], ["--max-elements", "1024"], 16),
+        ("upstream", ["unscaled", "two-pass"], ["--max-elements", "1e5"], 6),
+        ("step", ["compile"], ["--max-elements", "1024", "--only", "poisson"], 1),
+        ("workloads", ["eager"], ["--max-elements", "3e5"], 8),
+        ("families", ["eager"], ["--max-elements", "4096"], 8),
+        ("sweep", ["eager"], ["--max-elements", "1000", "--only", "forward+backward:"], None),
+        ("scaling", ["empty-function"], ["--only", "fixed cost"], 2),
+    ],
+)
+def test_suite_agrees_and_writes_its_files(tmp_path, name, peers, filters, rows):
+    status, record = run_suite(tmp_path, name, "--peers", *peers, *filters)
+    assert (status, record["failures"]) == (0, {})
+    assert rows in (None, len(record["results"]))
+    for result in record["results"]:
+        assert (list(result["ours"]), list(result["peers"])) == (["fusednll"], peers)
+        assert result["ours"]["fusednll"]["timing"]["samples"] >= 5
+    assert {summary["peer"] for summary in record["summary"]} == set(peers)
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".md", ".png"]
+
+
+def test_recipes_are_reproducible_and_within_the_size_limit():
+    recipes = [draw_recipe(random.Random(seed), 10**5) for seed in range(300)]
+    assert recipes[7] == draw_recipe(random.Random(7), 10**5)
+    assert all(0 < torch.Size(recipe.shape).numel() <= 10**5 for recipe in recipes)
+    assert {recipe.layout for recipe in recipes} == set(LAYOUTS)
