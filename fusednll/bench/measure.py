@@ -13,7 +13,7 @@ import torch
 from fusednll.bench.agreement import check_agreement, tolerance_for
 from fusednll.bench.bandwidth import BEYOND_CACHE_BYTES, copy_bandwidth
 from fusednll.bench.contest import Case, Contender, Outputs, Step
-from fusednll.bench.memory import peak_bytes
+from fusednll.bench.memory import peak_bytes, settle_host_allocator
 from fusednll.bench.settings import Settings
 from fusednll.bench.timing import Timing, seconds_per_call, time_in_turns, warm_up
 
@@ -80,6 +80,7 @@ def measure(case: Case, settings: Settings) -> Result:
     # Each case compiles afresh for its own shapes, and inherits neither guards nor tensors from the last.
     torch.compiler.reset()
     gc.collect()
+    settle_host_allocator()
     torch.manual_seed(0)
     contest = case.build()
     wanted = case.peers if settings.peers is None else settings.peers

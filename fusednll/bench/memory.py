@@ -6,6 +6,16 @@ from collections.abc import Callable
 
 import torch
 
+_LARGEST_REUSED_BLOCK = 31 << 20
+
+
+def settle_host_allocator() -> None:
+    """Puts malloc in the state that a training run reaches, whichever cases ran before.
+
+    glibc maps large blocks afresh, page faults and all, until it has seen one as large freed (up to 32 MiB).
+    """
+    torch.empty(_LARGEST_REUSED_BLOCK, dtype=torch.uint8)
+
 
 def peak_bytes(call: Callable[[], object], device: torch.device) -> int:
     """The most that `call` holds at once beyond what was allocated before, its results included."""
