@@ -1,0 +1,81 @@
+// Everything that happens to one pack of elements, on a CPU or a GPU: mask, weight, domain check, links,
+// the family's formula, and the upstream gradient.
+#pragma once
+
+#include "families/all.h"
+
+namespace fusednll {
+
+// Turns `factor` into NaN where `value` is negative, and reports it.
+template <class F, class V>
+FUSEDNLL_INLINE void require_non_negative(V value, int source, const Formula& formula, V& factor,
+                                          int32_t& error) {
+  // Outside the drop-ins -inf is an overflow like any other, which a gradient scaler must get to see.
+  const auto negative = (value < 0) & (value >= (F::kDropIn ? -INFINITY : -V::kHuge));
+  factor = select(value < 0, NAN, factor);
+  if (any(negative)) error = error_code(formula.family, source);
+}
+
+// `load(source)` gives a pack of a source, and `store(output, pack)` takes each wanted output.
+template <class F, class V, class Load, class Store>
+FUSEDNLL_INLINE void evaluate_pack(const Formula& formula, V gradient_scale, Load load, Store store,
+                                   int32_t& error) {
+  constexpr int kTarget = F::kParameters;
+  V inputs[F::kInputs];
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < F::kInputs; ++i) inputs[i] = load(i);
+
+  V weight = 1;
+  typename V::Mask kept = weight == 1;
+  const bool weighted = !F::kDropIn && (formula.ignore_nan || formula.has(kMask) || formula.has(kWeight) ||
+                                        formula.has(kTotalWeight));
+  if (weighted) {
+    if (formula.has(kWeight)) weight = load(kWeight);
+    kept = weight != 0;
+    if (formula.has(kMask)) kept = kept & (load(kMask) != 0);
+    if (formula.ignore_nan) kept = kept & (inputs[kTarget] == inputs[kTarget]);
+    // A dropped element is computed from harmless values, so that its zero weight gives exactly zero.
+    weight = select(kept, weight, 0);
+    FUSEDNLL_UNROLL
+    for (int i = 0; i < F::kInputs; ++i) inputs[i] = select(kept, inputs[i], 1);
+  }
+
+  // `factor` is the element's share of the result, or NaN if it holds a value that must not pass unnoticed.
+  V factor = weight;
+  if (weighted && formula.has(kTotalWeight)) factor = select(kept, weight / load(kTotalWeight), 0);
+  const auto is_bounded = [&](int i) FUSEDNLL_INLINE_LAMBDA {
+    return (F::kNonNegative >> i & 1) && (F::kDropIn || i == kTarget || formula.links[i] == Link::kIdentity);
+  };
+  typename V::Mask negative = weight < 0;
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < F::kInputs; ++i) {
+    if (is_bounded(i)) negative = negative | (inputs[i] < 0);
+    if (F::kFiniteInputs) factor = fma(inputs[i], 0, factor);  // NaN if the input is not finite.
+  }
+  if (FUSEDNLL_RARELY(any(negative))) {
+    require_non_negative<F>(weight, kWeight, formula, factor, error);
+    FUSEDNLL_UNROLL
+    for (int i = 0; i < F::kInputs; ++i) {
+      if (is_bounded(i)) require_non_negative<F>(inputs[i], i, formula, factor, error);
+    }
+  }
+
+  Parameter<V> parameters[F::kParameters];
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < F::kParameters; ++i) {
+    const Link link = F::kDropIn ? Link::kIdentity : formula.links[i];
+    parameters[i] = Parameter<V>(inputs[i], formula.has(i), link, formula.floors[i]);
+  }
+  const Terms<V> terms = F::evaluate(parameters, inputs[kTarget], formula);
+
+  if (formula.wants_loss()) store(kLoss, terms.loss * factor);
+  if (!formula.wants_gradients()) return;
+  factor = factor * (load(kUpstream) * gradient_scale);
+  if (weighted) factor = select(kept, factor, 0);  // The upstream gradient may be infinite there.
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < F::kInputs; ++i) {
+    if (formula.wants_gradient(i)) store(1 + i, terms.gradient[i] * factor);
+  }
+}
+
+}  // namespace fusednll

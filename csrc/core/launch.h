@@ -1,0 +1,136 @@
+// One kernel launch, as the plan hands it to any backend.
+//
+// The elements form a rows x columns matrix, numbered row by row. It is cut into blocks whose shape depends
+// on the inputs' shapes and strides alone. Each block sums in a fixed order and the blocks' sums are added in
+// a fixed order, so the bits depend neither on scheduling nor on which outputs are wanted.
+#pragma once
+
+#include <cstdint>
+
+#include "core/dtype.h"
+#include "core/formula.h"
+
+namespace fusednll {
+
+constexpr int kMaxAxes = 8;
+
+struct Axis {
+  int64_t size;
+  int64_t stride;       // In elements.
+  uint64_t reciprocal;  // Turns division by `size` into a multiplication (Granlund and Montgomery).
+
+  // index / size, for size >= 2.
+  FUSEDNLL_INLINE int64_t divide(int64_t index) const {
+#ifdef __CUDA_ARCH__
+    return (__umul64hi(index, reciprocal) + index) >> (64 - __clzll(size - 1));
+#else
+    const uint64_t high = (static_cast<unsigned __int128>(index) * reciprocal) >> 64;
+    return (high + index) >> (64 - __builtin_clzll(size - 1));
+#endif
+  }
+};
+
+// Maps an element's number to its place in one tensor. Each tensor merges its own axes, so a contiguous one
+// has a single axis whatever the others look like. With no axes, all elements share one value.
+struct View {
+  char* data;    // Null for a Python number.
+  double value;  // That number.
+  DType dtype;
+  int32_t rank;
+  Axis axes[kMaxAxes];  // Innermost first.
+
+  struct Place {
+    int64_t offset;
+    int64_t run;  // How many elements, from this one on, are axes[0].stride apart.
+  };
+
+  FUSEDNLL_INLINE bool is_uniform() const { return rank == 0; }
+  FUSEDNLL_INLINE bool is_contiguous() const { return rank == 1 && axes[0].stride == 1; }
+
+  FUSEDNLL_INLINE Place locate(int64_t index) const {
+    Place place{0, INT64_MAX};
+    for (int axis = 0; axis < rank; ++axis) {
+      const int64_t outer = axis + 1 < rank ? axes[axis].divide(index) : 0;
+      const int64_t coordinate = index - outer * axes[axis].size;
+      if (axis == 0) place.run = axes[0].size - coordinate;
+      place.offset += coordinate * axes[axis].stride;
+      index = outer;
+    }
+    return place;
+  }
+};
+
+enum class Sum : int32_t { kNone, kPerRow, kPerColumn, kTotal };
+
+struct Output {
+  View view;  // Indexed by element, row, column or 0, according to `sum`.
+  Sum sum;
+  int64_t results;   // How many sums there are.
+  int64_t parts;     // How many blocks add to each. A lone block writes straight to `view`.
+  double* partials;  // parts x results, when parts > 1.
+  double scale;      // Applied to finished sums.
+};
+
+// How a backend likes its work cut. All but `grain` and `max_blocks` are powers of two.
+struct Tiling {
+  int64_t pack;        // Consecutive elements that one thread takes.
+  int64_t tile;        // Elements that a block takes in one step.
+  int64_t strip;       // The widest block that can keep a sum for each column.
+  int64_t grain;       // The least work that is worth a block.
+  int64_t max_blocks;  // Roughly.
+};
+
+struct Grid {
+  int64_t rows, columns;
+  int64_t block_rows, block_columns;
+  int64_t row_blocks, column_blocks;
+  int64_t tile_columns;  // A GPU tile is (tile / tile_columns) x tile_columns.
+
+  struct Block {
+    int64_t number, row_block, column_block;
+    int64_t row_begin, row_end, column_begin, column_end;
+
+    // Which of an output's `parts` this block supplies.
+    FUSEDNLL_INLINE int64_t part(Sum sum) const {
+      return sum == Sum::kPerRow ? column_block : sum == Sum::kPerColumn ? row_block : number;
+    }
+  };
+
+  FUSEDNLL_INLINE int64_t blocks() const { return row_blocks * column_blocks; }
+
+  FUSEDNLL_INLINE Block block(uint32_t number) const {
+    const int64_t row_block = number / static_cast<uint32_t>(column_blocks);
+    const int64_t column_block = number - row_block * column_blocks;
+    const int64_t row = row_block * block_rows, column = column_block * block_columns;
+    return {number,
+            row_block,
+            column_block,
+            row,
+            row + block_rows < rows ? row + block_rows : rows,
+            column,
+            column + block_columns < columns ? column + block_columns : columns};
+  }
+};
+
+// Lets a backward launch return at once if forward already wrote the gradients for this upstream value.
+struct Recheck {
+  const char* upstream;  // One element on the device. Null: compute unconditionally.
+  DType dtype;
+  double guess;  // NaN if forward wrote nothing.
+  double* seen;  // Host memory that receives the value, for the next guess.
+};
+
+struct Launch {
+  Formula formula;
+  bool in_double;         // The compute type.
+  double gradient_scale;  // 1 / count for a plain mean.
+  Grid grid;
+  View sources[kSourceCount];
+  Output outputs[kOutputCount];
+  Recheck recheck;
+  int32_t* error;  // Host memory that receives an `error_code`. May be null.
+};
+
+static_assert(sizeof(Launch) <= 4096, "a Launch is passed by value to CUDA kernels");
+
+}  // namespace fusednll

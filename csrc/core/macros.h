@@ -1,0 +1,27 @@
+// The annotations that let one header serve nvcc and the host compiler.
+#pragma once
+
+#ifdef __CUDACC__
+#define FUSEDNLL_INLINE __host__ __device__ __forceinline__
+#define FUSEDNLL_INLINE_LAMBDA
+#else
+#define FUSEDNLL_INLINE inline __attribute__((always_inline))
+#define FUSEDNLL_INLINE_LAMBDA __attribute__((always_inline))
+#endif
+
+// Arrays stay in registers only if every loop over them is unrolled.
+#if defined(__CUDA_ARCH__)
+#define FUSEDNLL_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define FUSEDNLL_UNROLL
+#else
+#define FUSEDNLL_UNROLL _Pragma("GCC unroll 8")
+#endif
+
+#ifdef __CUDA_ARCH__
+#define FUSEDNLL_KEEP_LOOP _Pragma("unroll 1")
+#else
+#define FUSEDNLL_KEEP_LOOP
+#endif
+
+#define FUSEDNLL_RARELY(condition) __builtin_expect(bool(condition), 0)

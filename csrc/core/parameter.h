@@ -1,0 +1,81 @@
+// A family's parameter, after its link.
+#pragma once
+
+#include "core/formula.h"
+#include "math/elementary.h"
+
+namespace fusednll {
+
+// Formulas return gradients in the raw value: a term linear in the parameter goes through `slope`, and one
+// in its logarithm through `log_slope()`. The logarithm and its slope stay right when `value` underflows.
+template <class V>
+struct Parameter {
+  V raw, value, slope;
+  bool given;      // False for an optional parameter that was left out. Its value is 1.
+  Link bare_link;  // The link, if no floor is added to it.
+
+  Parameter() = default;
+
+  FUSEDNLL_INLINE Parameter(V raw_value, bool is_given, Link link, double floor)
+      : raw(raw_value),
+        value(raw),
+        slope(1),
+        given(is_given),
+        bare_link(floor == 0 ? link : Link::kIdentity) {
+    if (link == Link::kExp) {
+      slope = exp(raw);
+      value = slope + floor;
+    } else if (link == Link::kSoftplus) {
+      const Softplus<V> softplus(raw);
+      slope = softplus.slope;
+      value = softplus.value + floor;
+    }
+  }
+
+  FUSEDNLL_INLINE V inverse() const { return 1 / value; }
+
+  FUSEDNLL_INLINE V log() const {
+    if (bare_link == Link::kExp) return raw;
+    const V result = fusednll::log(value);
+    return bare_link == Link::kSoftplus ? select(softplus_is_exp(), raw, result) : result;
+  }
+
+  FUSEDNLL_INLINE V log_slope() const {
+    if (bare_link == Link::kExp) return 1;
+    const V result = slope * inverse();
+    return bare_link == Link::kSoftplus ? select(softplus_is_exp(), 1, result) : result;
+  }
+
+ private:
+  FUSEDNLL_INLINE typename V::Mask softplus_is_exp() const { return raw < -40; }  // Even in double.
+};
+
+// The mean of a count: a rate times an optional exposure.
+template <class V>
+struct Mean {
+  const Parameter<V>& rate;
+  const Parameter<V>& exposure;
+  V value;
+
+  FUSEDNLL_INLINE Mean(const Parameter<V>& r, const Parameter<V>& e)
+      : rate(r), exposure(e), value(r.value * e.value) {}
+
+  // Right where `value` underflowed, but slower than `log`, and it cancels when the factors do.
+  FUSEDNLL_INLINE V careful_log() const { return rate.log() + exposure.log(); }
+
+  FUSEDNLL_INLINE V log() const {
+    if (!exposure.given) return rate.log();
+    return log_or(value, [&]() FUSEDNLL_INLINE_LAMBDA { return careful_log(); });
+  }
+
+  // The gradient of mean - y log(mean) in each factor.
+  FUSEDNLL_INLINE V rate_gradient(V y) const { return gradient(rate, exposure, y); }
+  FUSEDNLL_INLINE V exposure_gradient(V y) const { return gradient(exposure, rate, y); }
+
+ private:
+  static FUSEDNLL_INLINE V gradient(const Parameter<V>& factor, const Parameter<V>& other, V y) {
+    return fma(factor.slope, other.value, -xmul(y, factor.log_slope()));
+  }
+};
+
+}  // namespace fusednll

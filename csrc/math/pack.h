@@ -1,0 +1,92 @@
+// The number type that formulas are written in: N registers that go through every operation together.
+//
+// On a GPU a pack is the elements of one 16-byte access. On a CPU it is a few vectors, whose independent
+// chains hide each other's latency. Either way, a branch is paid for once per pack.
+#pragma once
+
+#include "math/lane.h"
+
+namespace fusednll {
+
+#define FUSEDNLL_EACH(Result, expression)                  \
+  Result result;                                           \
+  FUSEDNLL_UNROLL                                          \
+  for (int i = 0; i < N; ++i) result.part[i] = expression; \
+  return result
+
+template <class Lane, int N>
+struct PackMask {
+  using M = PackMask;
+  typename Lane::Bool part[N];
+
+  friend FUSEDNLL_INLINE M operator&(M a, M b) { FUSEDNLL_EACH(M, a.part[i] & b.part[i]); }
+  friend FUSEDNLL_INLINE M operator|(M a, M b) { FUSEDNLL_EACH(M, a.part[i] | b.part[i]); }
+  friend FUSEDNLL_INLINE M operator!(M a) { FUSEDNLL_EACH(M, Lane::invert(a.part[i])); }
+
+  // Only ever used to skip work: an element's result never depends on its neighbours.
+  friend FUSEDNLL_INLINE bool any(M a) {
+    FUSEDNLL_UNROLL
+    for (int i = 1; i < N; ++i) a.part[0] = a.part[0] | a.part[i];
+    return Lane::any(a.part[0]);
+  }
+};
+
+template <class LaneType, int N>
+struct Pack {
+  using Lane = LaneType;
+  using Scalar = typename Lane::Scalar;
+  using Mask = PackMask<Lane, N>;
+  using V = Pack;
+  static constexpr int kParts = N;
+  static constexpr Scalar kTiny = Format<Scalar>::kTiny, kHuge = Format<Scalar>::kHuge;
+
+  typename Lane::Raw part[N];
+
+  Pack() = default;
+  FUSEDNLL_INLINE Pack(double x) {
+    FUSEDNLL_UNROLL
+    for (int i = 0; i < N; ++i) part[i] = Lane::splat(static_cast<Scalar>(x));
+  }
+
+  friend FUSEDNLL_INLINE V operator-(V a) { FUSEDNLL_EACH(V, -a.part[i]); }
+  friend FUSEDNLL_INLINE V operator+(V a, V b) { FUSEDNLL_EACH(V, a.part[i] + b.part[i]); }
+  friend FUSEDNLL_INLINE V operator-(V a, V b) { FUSEDNLL_EACH(V, a.part[i] - b.part[i]); }
+  friend FUSEDNLL_INLINE V operator*(V a, V b) { FUSEDNLL_EACH(V, a.part[i] * b.part[i]); }
+  friend FUSEDNLL_INLINE V operator/(V a, V b) { FUSEDNLL_EACH(V, a.part[i] / b.part[i]); }
+  friend FUSEDNLL_INLINE V fma(V a, V b, V c) {
+    FUSEDNLL_EACH(V, Lane::fma(a.part[i], b.part[i], c.part[i]));
+  }
+  friend FUSEDNLL_INLINE V abs(V x) { FUSEDNLL_EACH(V, Lane::abs(x.part[i])); }
+  friend FUSEDNLL_INLINE V round(V x) { FUSEDNLL_EACH(V, Lane::round(x.part[i])); }
+  friend FUSEDNLL_INLINE V scale(V x, V n) { FUSEDNLL_EACH(V, Lane::scale(x.part[i], n.part[i])); }
+  friend FUSEDNLL_INLINE V at_least(V x, V low) { FUSEDNLL_EACH(V, Lane::at_least(x.part[i], low.part[i])); }
+  friend FUSEDNLL_INLINE V at_most(V x, V high) { FUSEDNLL_EACH(V, Lane::at_most(x.part[i], high.part[i])); }
+
+  friend FUSEDNLL_INLINE Mask operator<(V a, V b) { FUSEDNLL_EACH(Mask, Lane::less(a.part[i], b.part[i])); }
+  friend FUSEDNLL_INLINE Mask operator<=(V a, V b) {
+    FUSEDNLL_EACH(Mask, Lane::less_equal(a.part[i], b.part[i]));
+  }
+  friend FUSEDNLL_INLINE Mask operator==(V a, V b) { FUSEDNLL_EACH(Mask, Lane::equal(a.part[i], b.part[i])); }
+  friend FUSEDNLL_INLINE Mask operator>(V a, V b) { return b < a; }
+  friend FUSEDNLL_INLINE Mask operator>=(V a, V b) { return b <= a; }
+  friend FUSEDNLL_INLINE Mask operator!=(V a, V b) { return !(a == b); }
+
+  friend FUSEDNLL_INLINE V select(Mask condition, V a, V b) {
+    FUSEDNLL_EACH(V, Lane::select(condition.part[i], a.part[i], b.part[i]));
+  }
+
+  // x y, but 0 where x is 0 even if y is infinite, as in torch.xlogy.
+  friend FUSEDNLL_INLINE V xmul(V x, V y) { return select(x == 0, 0, x * y); }
+
+  // Where a non-negative value has left the range in which it keeps its precision.
+  friend FUSEDNLL_INLINE Mask out_of_range(V x) { return !((x >= kTiny) & (x <= kHuge)); }
+
+  friend FUSEDNLL_INLINE void split(V x, V& mantissa, V& exponent) {
+    FUSEDNLL_UNROLL
+    for (int i = 0; i < N; ++i) Lane::split(x.part[i], mantissa.part[i], exponent.part[i]);
+  }
+};
+
+#undef FUSEDNLL_EACH
+
+}  // namespace fusednll
