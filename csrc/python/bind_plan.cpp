@@ -1,0 +1,84 @@
+#include <pybind11/stl.h>
+
+#include <algorithm>
+
+#include "families/all.h"
+#include "python/bindings.h"
+
+namespace py = pybind11;
+
+namespace fusednll {
+namespace {
+
+// `names` is in the enumeration's order.
+template <class Enum>
+Enum parse(const std::string& name, const std::vector<std::string>& names) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) throw py::value_error("the kernels do not know '" + name + "'");
+  return static_cast<Enum>(found - names.begin());
+}
+
+std::vector<std::string> family_names() {
+  std::vector<std::string> names;
+  Families::for_each([&](auto family) { names.push_back(family.kName); });
+  return names;
+}
+
+Recipe make_recipe(const std::string& family, const py::tuple& source_names,
+                   const std::vector<std::pair<std::string, double>>& links, const std::string& constant,
+                   double scalar, bool ignore_nan, const std::string& reduction,
+                   const std::optional<std::vector<int>>& dims, bool in_double) {
+  Recipe recipe;
+  recipe.formula = {};
+  recipe.formula.family = parse<int32_t>(family, family_names());
+  Families::visit(recipe.formula.family, [&](auto member) {
+    recipe.inputs = member.kInputs;
+    recipe.drop_in = member.kDropIn;
+  });
+  if (int(links.size()) >= recipe.inputs || source_names.size() != kSourceCount) {
+    throw py::value_error("too many links or names for " + family);
+  }
+  for (size_t i = 0; i < links.size(); ++i) {
+    recipe.formula.links[i] = parse<Link>(links[i].first, {"identity", "exp", "softplus"});
+    recipe.formula.floors[i] = links[i].second;
+  }
+  recipe.formula.constant = parse<Constant>(constant, {"drop", "exact", "stirling"});
+  recipe.formula.scalar = scalar;
+  recipe.formula.ignore_nan = ignore_nan;
+  recipe.reduction = parse<Reduction>(reduction, {"none", "sum", "mean"});
+  recipe.reduced = dims ? 0 : ~Dims(0);
+  for (const int dim : dims.value_or(std::vector<int>{})) {
+    if (dim >= 0) throw py::value_error("dims count from the end");
+    if (dim >= -kMaxRank) recipe.reduced |= 1u << (-1 - dim);
+  }
+  recipe.in_double = in_double;
+  recipe.names = source_names;
+  return recipe;
+}
+
+}  // namespace
+
+void bind_plan(py::module_& module) {
+  module.attr("families") = py::tuple(py::cast(family_names()));
+  module.attr("MASK") = int(kMask);
+  module.attr("SOURCE_COUNT") = int(kSourceCount);
+
+  py::class_<Recipe>(module, "Recipe").def(py::init(&make_recipe));
+
+  py::class_<Plan>(module, "Plan")
+      .def_readonly("device", &Plan::device)
+      .def_readonly("operands", &Plan::operands)
+      .def_readonly("upstream", &Plan::upstream)
+      .def_readonly("elements", &Plan::elements)
+      .def_readonly("in_double", &Plan::in_double)
+      .def_readonly("differentiable", &Plan::differentiable)
+      .def("guess_upstream", &Plan::guess_upstream)
+      .def("loss_layout",
+           [](const Plan& plan) { return py::make_tuple(plan.loss_shape(), plan.loss_strides()); })
+      .def("schedule", [](const Plan& plan, py::handle loss, const py::tuple& gradients,
+                          const Tiling& tiling) { return plan.schedule({loss, gradients}, tiling); });
+
+  module.def("plan", &Plan::make);
+}
+
+}  // namespace fusednll
