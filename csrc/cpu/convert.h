@@ -1,0 +1,100 @@
+// Converts runs of stored elements to and from the compute type. Runs are padded to whole vectors.
+#pragma once
+
+#include "cpu/simd.h"
+
+namespace fusednll::FUSEDNLL_ISA {
+
+constexpr int kStep = kLanes<float>;
+using Floats = Vector<float>;
+using Words = Vector<uint32_t>;
+using Shorts = Vector<uint16_t, kStep>;
+
+// GCC does not find these two instructions by itself.
+FUSEDNLL_INLINE Words widen(Shorts shorts) {
+#if defined(__AVX512F__)
+  return bit_cast<Words>(_mm512_cvtepu16_epi32(bit_cast<__m256i>(shorts)));
+#elif defined(__AVX2__)
+  return bit_cast<Words>(_mm256_cvtepu16_epi32(bit_cast<__m128i>(shorts)));
+#else
+  return __builtin_convertvector(shorts, Words);
+#endif
+}
+
+FUSEDNLL_INLINE Shorts narrow(Words words) {
+#if defined(__AVX512F__)
+  return bit_cast<Shorts>(_mm512_cvtepi32_epi16(bit_cast<__m512i>(words)));
+#elif defined(__AVX2__)
+  const auto all = bit_cast<__m256i>(words);
+  return bit_cast<Shorts>(_mm_packus_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1)));
+#else
+  return __builtin_convertvector(words, Shorts);
+#endif
+}
+
+FUSEDNLL_INLINE Floats decode(BFloat16, Shorts bits) { return bit_cast<Floats>(widen(bits) << 16); }
+
+FUSEDNLL_INLINE Shorts encode(BFloat16, Floats x) {
+  const Words bits = bit_cast<Words>(x);
+  return narrow(x == x ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : Words{} + 0x7fc0);
+}
+
+FUSEDNLL_INLINE Floats decode(Half, Shorts bits) {
+#if defined(__AVX512F__)
+  return _mm512_cvtph_ps(bit_cast<__m256i>(bits));
+#elif defined(__AVX2__)
+  return _mm256_cvtph_ps(bit_cast<__m128i>(bits));
+#else
+  // Moved into place, a half is a float that is too small by the difference of the exponent biases.
+  const Words words = widen(bits), magnitude = (words & 0x7fff) << 13;
+  const Words finite = bit_cast<Words>(bit_cast<Floats>(magnitude) * 0x1p112f);
+  return bit_cast<Floats>((magnitude >= 0x0f800000 ? magnitude | 0x7f800000 : finite) | (words & 0x8000)
+                                                                                            << 16);
+#endif
+}
+
+FUSEDNLL_INLINE Shorts encode(Half, Floats x) {
+#if defined(__AVX512F__)
+  return bit_cast<Shorts>(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__AVX2__)
+  return bit_cast<Shorts>(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#else
+  const Floats size = Lane<float>::abs(x);
+  const Words bits = bit_cast<Words>(size);
+  const Words normal = (bits - (112u << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+  const Words subnormal = bit_cast<Words>(size + 0.5f) - 0x3f000000;  // At 0.5, floats are 2^-24 apart.
+  const Words special = size == size ? Words{} + 0x7c00 : Words{} + 0x7e00;
+  return narrow((size < 0x1p-14f  ? subnormal
+                 : size < 0x1p16f ? normal
+                                  : special) |
+                (bit_cast<Words>(x) >> 16 & 0x8000));
+#endif
+}
+
+template <class S>
+constexpr bool kIsHalf = std::is_enum_v<S>;
+
+// Other types are left to the compiler's vectoriser, which knows their instructions.
+template <class T, class S>
+void to_compute(const S* __restrict from, int count, T* __restrict to) {
+  if constexpr (kIsHalf<S>) {
+    for (int i = 0; i < count; i += kStep) {
+      store(to + i, __builtin_convertvector(decode(S{}, load<Shorts>(from + i)), Vector<T, kStep>));
+    }
+  } else {
+    for (int i = 0; i < count; ++i) to[i] = static_cast<T>(from[i]);
+  }
+}
+
+template <class T, class S>
+void from_compute(const T* __restrict from, int count, S* __restrict to) {
+  if constexpr (kIsHalf<S>) {
+    for (int i = 0; i < count; i += kStep) {
+      store(to + i, encode(S{}, __builtin_convertvector(load<Vector<T, kStep>>(from + i), Floats)));
+    }
+  } else {
+    for (int i = 0; i < count; ++i) to[i] = static_cast<S>(from[i]);
+  }
+}
+
+}  // namespace fusednll::FUSEDNLL_ISA

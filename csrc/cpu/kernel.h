@@ -1,0 +1,16 @@
+// What each instruction set's build of kernel.cpp provides.
+#pragma once
+
+#include "core/launch.h"
+
+namespace fusednll::cpu {
+
+constexpr Tiling kTiling{/*pack=*/1, /*tile=*/1024, /*strip=*/2048, /*grain=*/8192, /*max_blocks=*/256};
+
+struct Kernel {
+  // Runs blocks [begin, end) and returns an `error_code`, or 0.
+  int32_t (*run_blocks)(const Launch& launch, int64_t begin, int64_t end);
+  void (*add_partials)(const Launch& launch, const Output& output);
+};
+
+}  // namespace fusednll::cpu

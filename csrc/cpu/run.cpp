@@ -1,0 +1,80 @@
+#include "cpu/run.h"
+
+#include <omp.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+
+namespace fusednll {
+
+namespace baseline {
+extern const cpu::Kernel kKernel;
+}
+namespace avx2 {
+extern const cpu::Kernel kKernel;
+}
+namespace avx512 {
+extern const cpu::Kernel kKernel;
+}
+
+namespace cpu {
+namespace {
+
+// Faulting in a fresh output 4 KiB at a time costs more than computing it.
+void request_huge_pages(const View& view) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  uintptr_t extent = 1;
+  for (int axis = 0; axis < view.rank; ++axis) extent += (view.axes[axis].size - 1) * view.axes[axis].stride;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(view.data);
+  const uintptr_t begin = (start + kHugePage - 1) & -kHugePage;
+  const uintptr_t end = (start + extent * size_of(view.dtype)) & -kHugePage;
+  if (end > begin) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+}
+
+}  // namespace
+
+const std::vector<InstructionSet>& instruction_sets() {
+  static const std::vector<InstructionSet> sets = [] {
+    std::vector<InstructionSet> found;
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2")) {
+      if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+          __builtin_cpu_supports("avx512vl")) {
+        found.push_back({"avx512", &avx512::kKernel});
+      }
+      found.push_back({"avx2", &avx2::kKernel});
+    }
+#endif
+    found.push_back({"baseline", &baseline::kKernel});
+    return found;
+  }();
+  return sets;
+}
+
+int32_t run(const Launch& launch, const Kernel& kernel, int threads) {
+  for (const Output& output : launch.outputs) {
+    if (output.view.rank > 0) request_huge_pages(output.view);
+  }
+
+  const int64_t blocks = launch.grid.blocks();
+  int32_t error = 0;
+  if (threads == 1 || blocks == 1) {
+    // Also what keeps a forked DataLoader worker away from its parent's thread pool.
+    error = kernel.run_blocks(launch, 0, blocks);
+  } else {
+    // Always torch's full team: libgomp ends and restarts threads when the team's size changes.
+#pragma omp parallel num_threads(threads) reduction(max : error)
+    {
+      const int64_t team = omp_get_num_threads(), member = omp_get_thread_num();
+      error = kernel.run_blocks(launch, blocks * member / team, blocks * (member + 1) / team);
+    }
+  }
+
+  for (const Output& output : launch.outputs) {
+    if (output.parts > 1) kernel.add_partials(launch, output);
+  }
+  return error;
+}
+
+}  // namespace cpu
+}  // namespace fusednll

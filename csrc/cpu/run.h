@@ -1,0 +1,22 @@
+// Runs launches on the CPU.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cpu/kernel.h"
+
+namespace fusednll::cpu {
+
+struct InstructionSet {
+  std::string name;
+  const Kernel* kernel;
+};
+
+// Those that were built and that this processor has, best first.
+const std::vector<InstructionSet>& instruction_sets();
+
+// Returns an `error_code`, or 0.
+int32_t run(const Launch& launch, const Kernel& kernel, int threads);
+
+}  // namespace fusednll::cpu

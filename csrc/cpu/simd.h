@@ -1,0 +1,155 @@
+// Vectors for the instruction set that this file is being compiled for.
+//
+// FUSEDNLL_ISA names a namespace for each build, so the linker never mixes them up.
+#pragma once
+
+#include <type_traits>
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+#include "core/dtype.h"
+#include "math/pack.h"
+
+namespace fusednll::FUSEDNLL_ISA {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T, int kCount>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(kCount * sizeof(T))));
+};
+
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+
+template <class T, int kCount = kLanes<T>>
+using Vector = typename VectorOf<T, kCount>::Type;
+
+template <class V>
+FUSEDNLL_INLINE V load(const void* from) {
+  V vector;
+  memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+
+template <class V>
+FUSEDNLL_INLINE void store(void* to, const V& vector) {
+  memcpy(to, &vector, sizeof vector);
+}
+
+#if defined(__AVX512F__)
+
+#define FUSEDNLL_BY_TYPE(name, ...)         \
+  if constexpr (sizeof(T) == 4)             \
+    return _mm512_##name##_ps(__VA_ARGS__); \
+  else                                      \
+    return _mm512_##name##_pd(__VA_ARGS__)
+
+template <class T>
+struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
+  using Raw = Vector<T>;
+  using Bool = std::conditional_t<sizeof(T) == 4, __mmask16, __mmask8>;
+
+  template <int kPredicate>
+  static FUSEDNLL_INLINE Bool compare(Raw a, Raw b) {
+    if constexpr (sizeof(T) == 4)
+      return _mm512_cmp_ps_mask(a, b, kPredicate);
+    else
+      return _mm512_cmp_pd_mask(a, b, kPredicate);
+  }
+  static FUSEDNLL_INLINE Bool less(Raw a, Raw b) { return compare<_CMP_LT_OQ>(a, b); }
+  static FUSEDNLL_INLINE Bool less_equal(Raw a, Raw b) { return compare<_CMP_LE_OQ>(a, b); }
+  static FUSEDNLL_INLINE Bool equal(Raw a, Raw b) { return compare<_CMP_EQ_OQ>(a, b); }
+  static FUSEDNLL_INLINE Bool invert(Bool a) { return ~a; }
+  static FUSEDNLL_INLINE bool any(Bool a) { return a; }
+  static FUSEDNLL_INLINE Raw select(Bool condition, Raw a, Raw b) {
+    FUSEDNLL_BY_TYPE(mask_blend, condition, b, a);
+  }
+  static FUSEDNLL_INLINE Raw fma(Raw a, Raw b, Raw c) { FUSEDNLL_BY_TYPE(fmadd, a, b, c); }
+  static FUSEDNLL_INLINE Raw at_least(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(max, bound, x); }
+  static FUSEDNLL_INLINE Raw at_most(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(min, bound, x); }
+  static FUSEDNLL_INLINE Raw round(Raw x) { FUSEDNLL_BY_TYPE(roundscale, x, _MM_FROUND_NO_EXC); }
+  static FUSEDNLL_INLINE Raw scale(Raw x, Raw n) { FUSEDNLL_BY_TYPE(scalef, x, n); }
+  static FUSEDNLL_INLINE Raw exponent_of(Raw x) { FUSEDNLL_BY_TYPE(getexp, x); }
+  static FUSEDNLL_INLINE Raw mantissa_of(Raw x) {
+    constexpr auto kSign = _MM_MANTISSA_SIGN_ENUM(3);  // NaN for negative numbers, but 1 for -0.
+    FUSEDNLL_BY_TYPE(getmant, x, _MM_MANT_NORM_p75_1p5, kSign);
+  }
+  static FUSEDNLL_INLINE void split(Raw x, Raw& mantissa, Raw& exponent) {
+    mantissa = mantissa_of(x);
+    exponent = exponent_of(x) - exponent_of(mantissa);
+  }
+};
+
+#undef FUSEDNLL_BY_TYPE
+
+#else
+
+template <class T>
+struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
+  using Raw = Vector<T>;
+  using Bool = decltype(Raw{} < Raw{});
+
+  static FUSEDNLL_INLINE Bool invert(Bool a) { return ~a; }
+
+  static FUSEDNLL_INLINE bool any(Bool a) {
+#if defined(__AVX2__)
+    return _mm256_movemask_epi8(bit_cast<__m256i>(a));
+#else
+    const auto halves = bit_cast<Vector<uint64_t>>(a);
+    return halves[0] | halves[1];
+#endif
+  }
+
+  static FUSEDNLL_INLINE Raw fma(Raw a, Raw b, Raw c) {
+#if defined(__AVX2__)
+    if constexpr (sizeof(T) == 4)
+      return _mm256_fmadd_ps(a, b, c);
+    else
+      return _mm256_fmadd_pd(a, b, c);
+#else
+    return a * b + c;
+#endif
+  }
+
+#if defined(__AVX2__)
+  static FUSEDNLL_INLINE Raw at_least(Raw x, Raw bound) {
+    if constexpr (sizeof(T) == 4)
+      return _mm256_max_ps(bound, x);
+    else
+      return _mm256_max_pd(bound, x);
+  }
+  static FUSEDNLL_INLINE Raw at_most(Raw x, Raw bound) {
+    if constexpr (sizeof(T) == 4)
+      return _mm256_min_ps(bound, x);
+    else
+      return _mm256_min_pd(bound, x);
+  }
+#endif
+};
+
+#endif
+
+// Adds the halves of a vector until one lane is left.
+template <class T, int kCount = kLanes<T>>
+FUSEDNLL_INLINE T sum_lanes(Vector<T, kCount> vector) {
+  if constexpr (kCount == 2) {
+    return vector[0] + vector[1];
+  } else {
+    struct Halves {
+      Vector<T, kCount / 2> low, high;
+    };
+    const auto halves = bit_cast<Halves>(vector);
+    return sum_lanes<T, kCount / 2>(halves.low + halves.high);
+  }
+}
+
+}  // namespace fusednll::FUSEDNLL_ISA

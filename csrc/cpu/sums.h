@@ -1,0 +1,132 @@
+// Adds up an output's tiles within one block. Short sums are taken in the compute type, and long ones in
+// double.
+#pragma once
+
+#include "cpu/tiles.h"
+
+namespace fusednll::FUSEDNLL_ISA {
+
+// May read up to a vector past the end.
+template <class T>
+FUSEDNLL_INLINE T sum_run(const T* values, int count) {
+  constexpr int kWidth = kLanes<T>;
+  Vector<T> sum{}, lane{};
+  int i = 0;
+  if (count >= 4 * kWidth) {
+    Vector<T> partial[4] = {};
+    for (; i + 4 * kWidth <= count; i += 4 * kWidth) {
+      FUSEDNLL_UNROLL
+      for (int k = 0; k < 4; ++k) partial[k] += load<Vector<T>>(values + i + k * kWidth);
+    }
+    sum = (partial[0] + partial[1]) + (partial[2] + partial[3]);
+  }
+  for (; i + kWidth <= count; i += kWidth) sum += load<Vector<T>>(values + i);
+  if (i < count) {
+    for (int k = 0; k < kWidth; ++k) lane[k] = k;
+    sum += lane < T(count - i) ? load<Vector<T>>(values + i) : Vector<T>{};
+  }
+  return sum_lanes<T>(sum);
+}
+
+// Takes consecutive finished sums and writes them out a tile at a time.
+template <class T>
+class ResultWriter {
+ public:
+  void start(const Output& output, int64_t first) { output_ = &output, next_ = first, held_ = 0; }
+
+  FUSEDNLL_INLINE void push(double sum) {
+    tile_.values[held_++] = sum * output_->scale;
+    if (held_ == kTile) flush();
+  }
+
+  void flush() {
+    if (held_) write_tile(tile_.values, next_, held_, output_->view);
+    next_ += held_, held_ = 0;
+  }
+
+ private:
+  const Output* output_;
+  int64_t next_;
+  int held_;
+  Tile<T> tile_;
+};
+
+template <class T>
+class BlockSum {
+ public:
+  void start(const Output& output, const Grid::Block& block) {
+    kind_ = output.sum;
+    width_ = block.column_end - block.column_begin;
+    position_ = 0, running_ = 0;
+    const int64_t first = kind_ == Sum::kPerRow      ? block.row_begin
+                          : kind_ == Sum::kPerColumn ? block.column_begin
+                                                     : 0;
+    partials_ = output.parts > 1 ? output.partials + block.part(kind_) * output.results + first : nullptr;
+    writer_.start(output, first);
+    if (kind_ == Sum::kPerColumn) {
+      // Narrow rows are summed several side by side, so that the additions stay in vectors.
+      period_ = width_ * smaller(block.row_end - block.row_begin, (kTile / 4 - 1) / width_ + 1);
+      for (int i = 0; i < period_; ++i) columns_[i] = 0;
+    }
+  }
+
+  // Takes the block's next `count` values, row by row.
+  void add(const T* values, int count) {
+    if (kind_ == Sum::kTotal) return void(running_ += sum_run(values, count));
+    const int64_t period = kind_ == Sum::kPerRow ? width_ : period_;
+    for (int done = 0; done < count;) {
+      const int length = smaller(period - position_, count - done);
+      if (kind_ == Sum::kPerRow) {
+        running_ += sum_run(values + done, length);
+      } else {
+        for (int i = 0; i < length; ++i) columns_[position_ + i] += values[done + i];
+      }
+      done += length, position_ += length;
+      if (position_ < period) break;
+      position_ = 0;
+      if (kind_ == Sum::kPerRow) emit(running_), running_ = 0;
+    }
+  }
+
+  void finish() {
+    if (kind_ == Sum::kTotal) emit(running_);
+    if (kind_ == Sum::kPerColumn) {
+      for (int column = 0; column < width_; ++column) {
+        double sum = 0;
+        for (int i = column; i < period_; i += width_) sum += columns_[i];
+        emit(sum);
+      }
+    }
+    writer_.flush();
+  }
+
+ private:
+  FUSEDNLL_INLINE void emit(double sum) { partials_ ? void(*partials_++ = sum) : writer_.push(sum); }
+
+  Sum kind_;
+  int64_t width_, position_;
+  int period_;
+  double running_;
+  double* partials_;
+  ResultWriter<T> writer_;
+  double columns_[cpu::kTiling.strip];
+};
+
+// Adds the blocks' partial sums, in order.
+template <class T>
+void add_partials(const Output& output) {
+  ResultWriter<T> writer;
+  writer.start(output, 0);
+  for (int64_t result = 0; result < output.results; ++result) {
+    double sum = 0, lost = 0;  // Kahan's compensation matters when the compute type is double too.
+    for (int64_t part = 0; part < output.parts; ++part) {
+      const double term = output.partials[part * output.results + result], next = sum + term;
+      lost += term - (next - sum);
+      sum = next;
+    }
+    writer.push(std::isfinite(sum) ? sum + lost : sum);
+  }
+  writer.flush();
+}
+
+}  // namespace fusednll::FUSEDNLL_ISA
