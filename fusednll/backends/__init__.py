@@ -1,0 +1,1 @@
+"""The four ways to compute a call: cuda, triton, cpu and reference."""

@@ -1,0 +1,71 @@
+"""Values outside a family's domain: raised at once on the CPU, and by the next call on a GPU."""
+
+import itertools
+
+import torch
+
+from fusednll import _native
+from fusednll.backends.host_memory import HostBuffer
+from fusednll.call import source_names
+
+# Kernels write the first cell, and only when they find something. The reference can only copy its verdict,
+# good or bad, so it takes the other cells in turn lest a good one erase a bad one.
+_CELLS = 64
+_flags = HostBuffer(_CELLS, 0, torch.int32)
+_reference_cells = itertools.cycle(range(1, _CELLS))
+_views: dict[str, memoryview] = {}
+_CLEAR = bytes(4 * _CELLS)
+
+
+def code(family: str, name: str) -> int:
+    """As `error_code` in csrc/core/formula.h."""
+    return 1 + _native.families.index(family) * _native.SOURCE_COUNT + source_names(family).index(name)
+
+
+def describe(error_code: int) -> str:
+    family, source = divmod(error_code - 1, _native.SOURCE_COUNT)
+    return f"{source_names(_native.families[family])[source]} has negative entry/entries"
+
+
+def flag(device: torch.device) -> torch.Tensor | None:
+    """Host memory whose first int32 a kernel sets to an error code."""
+    cells = _flags.get(device)
+    if cells is not None and device.type not in _views:
+        _views[device.type] = cells.numpy().data
+    return cells
+
+
+def report(negative: torch.Tensor, family: str, name: str) -> None:
+    """Takes the reference's verdict on one argument, a bool scalar."""
+    raise_pending()
+    if not negative.is_cuda:
+        if negative:
+            raise ValueError(describe(code(family, name)))
+    elif (cells := flag(negative.device)) is not None:
+        cells[next(_reference_cells)].copy_(negative.int() * code(family, name), non_blocking=True)
+
+
+def take_pending() -> int:
+    """An error code that a kernel has left, or 0. Clears it."""
+    for view in _views.values():
+        if view.tobytes() != _CLEAR:
+            found = max(view)
+            view.cast("B")[:] = _CLEAR
+            return found
+    return 0
+
+
+def raise_pending() -> None:
+    if _views and (found := take_pending()):
+        raise ValueError(
+            f"{describe(found)}. This stems from an earlier fusednll call on the GPU, whose loss is NaN."
+        )
+
+
+def check_errors() -> None:
+    """Waits for the GPUs in use, then raises the `ValueError` that an earlier call has left, if any."""
+    if torch.cuda.is_initialized():
+        for device in range(torch.cuda.device_count()):
+            if torch._C._cuda_hasPrimaryContext(device):
+                torch.cuda.synchronize(device)
+    raise_pending()

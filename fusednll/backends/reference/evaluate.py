@@ -1,0 +1,104 @@
+"""Links, masks, weights, domain checks and reductions around the textbook formulas."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from fusednll.backends.reference.formulas import Parameter, formula
+from fusednll.backends.reference.report import report
+from fusednll.call import Call, Gradients, Operands
+from fusednll.families import FAMILIES
+
+
+def evaluate(call: Call, operands: Operands) -> Tensor:
+    family = FAMILIES[call.family]
+    count = len(family.inputs)
+    device = next(operand.device for operand in operands if isinstance(operand, Tensor))
+    dtype = torch.float32 if device.type == "mps" else torch.float64
+    inputs = [
+        operand.to(dtype)
+        if isinstance(operand, Tensor)
+        else torch.full((), 1.0 if operand is None else operand, dtype=dtype, device=device)
+        for operand in operands[:count]
+    ]
+    mask, weight, total = [x if isinstance(x, Tensor) else None for x in operands[count:] or (None,) * 3]
+    links = call.links or ("identity",) * (count - 1)
+    floors = call.floors or (0.0,) * (count - 1)
+
+    # Dropped elements are replaced before any arithmetic, or their NaNs would reach the gradients.
+    kept = kept_elements(inputs[-1] if call.ignore_nan else None, mask, weight)
+    factor = torch.ones((), dtype=dtype, device=device) if weight is None else weight.to(dtype)
+    if kept is not None:
+        inputs = [torch.where(kept, value, 1) for value in inputs]
+        factor = torch.where(kept, factor, 0)
+
+    bounded = {
+        name: value
+        for name, value, link, operand in zip(family.inputs, inputs, (*links, "identity"), operands)  # noqa: B905
+        if name in family.non_negative and link == "identity" and operand is not None
+    }
+    if weight is not None:
+        bounded["weight"] = factor
+    for value in bounded.values():
+        factor = torch.where(value < 0, math.nan, factor)
+    if family.finite_inputs:
+        for value in inputs:
+            factor = factor + value.detach() * 0
+
+    parameters = [Parameter(inputs[i], links[i], floors[i]) for i in range(count - 1)]
+    loss = formula(call.family)(call, *parameters, inputs[-1]) * factor
+    if kept is not None:
+        loss = torch.where(kept, loss, 0)
+    loss = _reduce(call, loss, total).to(call.dtype)
+
+    if call.quiet:
+        return loss
+    for name, value in bounded.items():
+        negative = value < 0 if family.drop_in else (value < 0) & (value > -math.inf)
+        # Adding the operator's zero keeps a compiler from discarding it.
+        loss = loss + report(negative.any(), call.family, name).to(call.dtype)
+    return loss
+
+
+def kept_elements(target: Tensor | None, mask: Tensor | None, weight: Tensor | None) -> Tensor | None:
+    """Where the target is not NaN, the mask holds and the weight is not 0. None if none is given."""
+    kept = mask
+    for condition in (None if target is None else target == target, None if weight is None else weight != 0):
+        if condition is not None:
+            kept = condition if kept is None else kept & condition
+    return kept
+
+
+def _reduce(call: Call, loss: Tensor, total: Tensor | None) -> Tensor:
+    if call.reduction == "none":
+        return loss
+    dims = [dim for dim in range(-loss.ndim, 0) if call.dims is None or dim in call.dims]
+    summed = loss.sum(dims) if dims else loss
+    if total is not None:
+        return summed / torch.where(total == 0, 1, total)
+    if call.reduction == "sum":
+        return summed
+    count = math.prod([loss.shape[dim] for dim in dims])
+    return summed / (count if FAMILIES[call.family].drop_in else torch.sym_max(count, 1))
+
+
+def gradients(
+    call: Call,
+    arguments: Operands,
+    upstream: Tensor,
+    needed: Sequence[bool],
+    to_operands: Callable[[Operands], Operands] = tuple,
+) -> Gradients:
+    """The gradient of each needed argument, itself differentiable if grad mode is on."""
+    slots = [slot for slot, need in enumerate(needed) if need]
+
+    def loss(*values: Tensor) -> Tensor:
+        replaced = list(arguments)
+        for slot, value in zip(slots, values, strict=True):
+            replaced[slot] = value
+        return evaluate(call._replace(quiet=True), to_operands(tuple(replaced)))
+
+    found = list(torch.func.vjp(loss, *[arguments[slot] for slot in slots])[1](upstream))
+    return tuple(found.pop(0) if need else None for need in needed)

@@ -1,0 +1,30 @@
+"""The reference's domain check, as an operator, so that it also raises inside compiled code and under vmap."""
+
+import torch
+from torch import Tensor
+
+from fusednll.backends import errors
+
+_library = torch.library.Library("fusednll", "FRAGMENT")
+_library.define("report(Tensor negative, str family, str argument) -> Tensor")
+report = torch.ops.fusednll.report.default
+
+
+def _zero(negative: Tensor, family: str, argument: str) -> Tensor:
+    return negative.new_zeros((), dtype=torch.float32)
+
+
+def _report(negative: Tensor, family: str, argument: str) -> Tensor:
+    errors.report(negative, family, argument)
+    return _zero(negative, family, argument)
+
+
+def _batched(
+    info: object, in_dims: object, negative: Tensor, family: str, argument: str
+) -> tuple[Tensor, None]:
+    return report(negative.any(), family, argument), None
+
+
+_library.impl("report", _report, "CompositeExplicitAutograd")
+torch.library.register_fake("fusednll::report", _zero, lib=_library)
+torch.library.register_vmap("fusednll::report", _batched, lib=_library)

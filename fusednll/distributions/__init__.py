@@ -1,0 +1,1 @@
+"""Distributions whose negative log-likelihood is one kernel."""

@@ -1,0 +1,126 @@
+"""torch.nn.functional's Poisson and Gaussian losses, with torch's signatures, results and errors."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import _reduction
+from torch.nn import functional as eager
+from torch.overrides import handle_torch_function, has_torch_function_variadic
+
+from fusednll.arguments import as_number, as_tensor_or_number, require_reduction, require_tensor
+from fusednll.call import Call
+from fusednll.engine.route import evaluate
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`exp(input) - target * input`, or without `log_input`, `input - target * log(input + eps)`.
+
+    `full` adds Stirling's approximation of `log(target!)` where `target > 1`.
+    """
+    if size_average is not None or reduce is not None:
+        reduction = _reduction.legacy_get_string(size_average, reduce)
+    if has_torch_function_variadic(input, target):
+        options = {"log_input": log_input, "full": full, "eps": eps, "reduction": reduction}
+        return _override(poisson_nll_loss, eager.poisson_nll_loss, (input, target), options)
+    require_tensor(input, "input")
+    require_tensor(target, "target")
+    require_reduction(reduction)
+    if type(log_input) is not bool or type(full) is not bool:
+        raise TypeError(f"log_input and full must be bool, not {log_input!r} and {full!r}")
+    eps = as_number(eps, "eps")
+
+    dtype = _result_dtype(input, target)
+    if dtype is None:
+        return eager.poisson_nll_loss(input, target, log_input, full, eps=eps, reduction=reduction)
+    family = "poisson_nll_log_input" if log_input else "poisson_nll_rate_input"
+    return evaluate(Call(family, dtype, reduction, "stirling" if full else "drop", eps), (input, target))
+
+
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor | float,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """`(log(c) + (input - target)**2 / c) / 2` with `c = max(var, eps)`. `full` adds `log(2 pi) / 2`.
+
+    `var` has the shape of `input`, or that shape without its last dimension, or that shape with some sizes 1.
+    It may also be a scalar.
+    """
+    if has_torch_function_variadic(input, target, var):
+        options = {"full": full, "eps": eps, "reduction": reduction}
+        return _override(gaussian_nll_loss, eager.gaussian_nll_loss, (input, target, var), options)
+    require_tensor(input, "input")
+    require_reduction(reduction)
+    target, var = as_tensor_or_number(target, "target"), as_tensor_or_number(var, "var")
+    eps = as_number(eps, "eps")
+
+    dtype = _result_dtype(input, target, var)
+    if dtype is None:
+        return eager.gaussian_nll_loss(input, target, var, full, eps, reduction)  # type: ignore[arg-type]
+    if not isinstance(var, Tensor):
+        if var < 0:
+            raise ValueError("var has negative entry/entries")
+    elif var.shape != input.shape:
+        var = _align_variance(var, input.shape)
+    return evaluate(
+        Call("gaussian_nll", dtype, reduction, "exact" if full else "drop", eps), (input, var, target)
+    )
+
+
+def _align_variance(var: Tensor, shape: torch.Size) -> Tensor:
+    if var.ndim == 0:
+        return var
+    if var.shape == shape[:-1]:
+        return var.unsqueeze(-1)
+    # No other lower rank: (features,) would change meaning whenever the batch size equals the feature count.
+    if var.ndim == len(shape) and all(own in (size, 1) for own, size in zip(var.shape, shape, strict=True)):
+        return var
+    raise ValueError(f"var is of incorrect size: {tuple(var.shape)} for an input of {tuple(shape)}")
+
+
+def _result_dtype(input: Tensor, *others: Tensor | float) -> torch.dtype | None:
+    """torch's promotion, but never a half type under autocast. None for tensors that only torch can handle."""
+    dtype = input.dtype
+    if input.layout is not torch.strided or input.is_nested:
+        return None
+    mixed = not dtype.is_floating_point
+    for other in others:
+        if isinstance(other, Tensor):
+            if other.layout is not torch.strided or other.is_nested:
+                return None
+            mixed = mixed or other.dtype is not dtype
+    if mixed:
+        tensors = [x for x in (input, *others) if isinstance(x, Tensor)]
+        if any(x.is_complex() for x in tensors):
+            return None
+        floating = [x for x in tensors if x.is_floating_point()]
+        deciding = [x.dtype for x in floating if x.ndim > 0] or [x.dtype for x in floating]
+        dtype = functools.reduce(torch.promote_types, deciding) if deciding else torch.get_default_dtype()
+    if dtype.itemsize < 4 and not input.is_meta and torch.is_autocast_enabled(input.device.type):
+        return torch.float32
+    return dtype
+
+
+def _override(ours: Callable[..., Tensor], torchs: Callable[..., Tensor], args: Any, options: Any) -> Tensor:
+    """Hands the call to __torch_function__. A type that lists the functions it knows has only torch's."""
+    try:
+        return handle_torch_function(ours, args, *args, **options)
+    except TypeError as error:
+        if "no implementation found" not in str(error):
+            raise
+    return torchs(*args, **options)

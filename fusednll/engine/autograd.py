@@ -1,0 +1,92 @@
+"""The one autograd Function behind every loss and every backend with kernels.
+
+A large reduced loss writes its gradients during forward, for a guessed upstream gradient. Backward keeps them if
+the guess was right and recomputes them from the inputs if not. It never rescales, so the bits are the same.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fusednll import _native
+from fusednll.backends import reference
+from fusednll.backends.interface import Backend
+from fusednll.call import Call, Gradients, Operand, Operands, recipe
+from fusednll.engine.context import is_intercepted, is_transformed, saved_tensors_are_hooked
+from fusednll.engine.forecast import forecast
+from fusednll.engine.packing import Packing
+
+
+def empty_loss(call: Call, plan: _native.Plan) -> Tensor:
+    return torch.empty_strided(*plan.loss_layout(), dtype=call.dtype, device=plan.device)
+
+
+def _empty_gradients(arguments: Operands, needed: Sequence[bool]) -> Gradients:
+    return tuple([torch.empty_like(x) if need else None for x, need in zip(arguments, needed)])  # type: ignore[arg-type]  # noqa: B905
+
+
+class FusedLoss(torch.autograd.Function):
+    # `setup_context` would cost 10 to 15 µs, and torch.func, which needs it, takes the reference route anyway.
+    @staticmethod
+    def forward(
+        ctx: Any, job: tuple[Call, Backend, _native.Plan, Packing | None], *arguments: Operand
+    ) -> Tensor:
+        call, backend, plan, packing = job
+        ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in arguments])
+        numbers = [x if isinstance(x, float) else None for x in arguments]
+
+        history = None
+        outputs: Gradients = ()
+        # A recomputed or offloaded forward must not hold gradients: that is the memory its user wants back.
+        if (
+            plan.elements >= backend.ONE_PASS_FROM
+            and call.reduction != "none"
+            and not saved_tensors_are_hooked()
+        ):
+            history = forecast(call, plan.device)
+            if history is not None and not math.isnan(guess := history.guess()):
+                gradients = _empty_gradients(arguments, ctx.needs_input_grad[1:])
+                outputs = gradients if packing is None else packing.split_gradients(gradients)
+                plan.guess_upstream(guess)
+                ctx.early = gradients, guess
+        ctx.job = call, backend, packing, numbers, history
+
+        loss = empty_loss(call, plan)
+        backend.run(call, plan, loss, outputs)
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Gradients:  # type: ignore[override]
+        call, backend, packing, numbers, history = ctx.job
+        needed = ctx.needs_input_grad[1:]
+        arguments = tuple([number if x is None else x for x, number in zip(ctx.saved_tensors, numbers)])  # noqa: B905
+        if torch.compiler.is_compiling():
+            return None, *_backward_indirectly(call, packing, arguments, upstream, needed)
+
+        # Taken off ctx, so that autograd can adopt the buffers without a copy and a second backward gets new ones.
+        gradients, guess = ctx.__dict__.pop("early", (None, math.nan))
+        plan = None
+        if not (torch.is_grad_enabled() or is_transformed() or is_intercepted()):
+            operands = arguments if packing is None else packing.restore_parts(arguments)
+            plan = _native.plan(recipe(call), operands, upstream)
+        if plan is None:
+            return None, *_backward_indirectly(call, packing, arguments, upstream, needed)
+
+        gradients = gradients or _empty_gradients(arguments, needed)
+        outputs = gradients if packing is None else packing.split_gradients(gradients)
+        backend.run(call, plan, None, outputs, history and history.recheck(upstream, guess))
+        return None, *gradients
+
+
+def _backward_indirectly(
+    call: Call, packing: Packing | None, arguments: Operands, upstream: Tensor, needed: Sequence[bool]
+) -> Gradients:
+    """For higher derivatives, batched or unreadable upstream gradients, and tracing."""
+    return reference.gradients(call, arguments, upstream, needed, packing.restore_parts if packing else tuple)
+
+
+# Function.apply's Python wrapper only prepares for torch.func, which never gets here.
+apply = super(torch.autograd.Function, FusedLoss).apply  # type: ignore[misc]

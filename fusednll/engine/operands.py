@@ -1,0 +1,39 @@
+"""Explains operands that do not fit together, and mends the one mismatch that torch allows."""
+
+import torch
+from torch import Tensor
+
+from fusednll.call import Call, Operands, operand_names
+from fusednll.families import FAMILIES
+
+
+def reconcile(call: Call, operands: Operands) -> Operands:
+    """Raises unless the tensors broadcast and share a device. A 0-dim CPU tensor joins the others' device."""
+    names = operand_names(call.family)
+    tensors = [(names[slot], x) for slot, x in enumerate(operands) if isinstance(x, Tensor)]
+    placed = [(name, x) for name, x in tensors if not (x.ndim == 0 and x.is_cpu)] or tensors
+    first_name, device = placed[0][0], placed[0][1].device
+    for name, x in placed:
+        if x.device != device:
+            raise RuntimeError(f"{name} is on {x.device}, but {first_name} is on {device}")
+
+    inputs = [(name, x) for name, x in tensors if name in FAMILIES[call.family].inputs]
+    for index, (name, x) in enumerate(inputs):
+        for other_name, other in inputs[:index]:
+            if not broadcasts(x.shape, other.shape):
+                raise RuntimeError(
+                    f"{other_name} of shape {tuple(other.shape)} and {name} of shape {tuple(x.shape)} do not broadcast"
+                )
+    return tuple(_moved(x, device) if isinstance(x, Tensor) and x.device != device else x for x in operands)
+
+
+def broadcasts(first: torch.Size, second: torch.Size) -> bool:
+    return all(
+        first[dim] == second[dim] or 1 in (first[dim], second[dim])
+        for dim in range(-min(len(first), len(second)), 0)
+    )
+
+
+def _moved(scalar: Tensor, device: torch.device) -> Tensor:
+    # Unlike a copy, an elementwise kernel takes a CPU scalar by value: no synchronisation, and safe to capture.
+    return torch.ones((), dtype=scalar.dtype, device=device) * scalar

@@ -1,0 +1,39 @@
+"""Parameters that are parts of one tensor, the head, and get one gradient of its shape."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from fusednll.call import Gradients, Operands
+
+
+class Packing(NamedTuple):
+    """Autograd is given the operands without the parts, and the head after them."""
+
+    split: Callable[[Tensor], Sequence[Tensor]]
+    slots: dict[int, int]  # From a part's number to the operand that it is.
+
+    def replace_parts(self, operands: Operands, head: Tensor | None) -> Operands:
+        replaced = [*operands, head]
+        for slot in self.slots.values():
+            replaced[slot] = None
+        return tuple(replaced)
+
+    def restore_parts(self, arguments: Operands) -> Operands:
+        *operands, head = arguments
+        assert isinstance(head, Tensor)
+        parts = self.split(head)
+        for part, slot in self.slots.items():
+            operands[slot] = parts[part]
+        return tuple(operands)
+
+    def split_gradients(self, gradients: Gradients) -> Gradients:
+        """Where the kernel writes each operand's gradient. Zeroes the parts of the head that it will not write."""
+        *outputs, head = gradients
+        for part, view in enumerate(() if head is None else self.split(head)):
+            if part in self.slots:
+                outputs[self.slots[part]] = view
+            else:
+                view.zero_()
+        return tuple(outputs)

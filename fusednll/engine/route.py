@@ -1,0 +1,45 @@
+"""The three routes that a call can take: the reference, torch.library operators, or the kernels directly."""
+
+import torch
+from torch import Tensor
+
+from fusednll import _native
+from fusednll.backends import errors, reference, selection
+from fusednll.call import Call, Operands, recipe
+from fusednll.engine import autograd, operators, sharded
+from fusednll.engine.context import is_intercepted, is_transformed
+from fusednll.engine.operands import reconcile
+from fusednll.engine.packing import Packing
+
+
+def evaluate(
+    call: Call, operands: Operands, packing: Packing | None = None, head: Tensor | None = None
+) -> Tensor:
+    """`packing` says which operands were cut from `head`, whose gradient can then be written in one piece."""
+    if torch.compiler.is_compiling() or is_transformed() or is_intercepted():
+        return _evaluate_indirectly(call, operands)
+    plan = _native.plan(recipe(call), operands, None)
+    if plan is None:
+        return _evaluate_indirectly(call, operands)
+    backend = selection.resolve(selection.request.name, plan.device)
+    if backend is None:
+        return reference.evaluate(call, operands)
+
+    if not call.quiet:
+        errors.raise_pending()
+    if not (plan.differentiable and torch.is_grad_enabled()):
+        loss = autograd.empty_loss(call, plan)
+        backend.run(call, plan, loss, ())
+        return loss
+    if packing is not None:
+        operands = packing.replace_parts(operands, head)
+    return autograd.apply((call, backend, plan, packing), *operands)
+
+
+def _evaluate_indirectly(call: Call, operands: Operands) -> Tensor:
+    if any(sharded.is_sharded(operand) for operand in operands):
+        return sharded.evaluate(call, operands, evaluate)
+    operands = reconcile(call, operands)
+    if is_transformed() or not all(operators.accepts(operand) for operand in operands):
+        return reference.evaluate(call, operands)
+    return operators.evaluate(call, operands)

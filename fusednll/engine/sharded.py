@@ -1,0 +1,82 @@
+"""DTensor operands: the kernels run on each shard, and the shards' sums are added."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fusednll.call import Call, Operand, Operands, operand_names
+from fusednll.families import FAMILIES
+
+
+def is_sharded(operand: Operand) -> bool:
+    """Told without importing torch.distributed.tensor, which is slow."""
+    return type(operand) is not Tensor and hasattr(operand, "placements")
+
+
+def evaluate(call: Call, operands: Operands, evaluate_locally: Callable[[Call, Operands], Tensor]) -> Tensor:
+    from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+
+    family = FAMILIES[call.family]
+    total_slot = len(family.inputs) + 2
+    spanning = [x for x in operands[:total_slot] if isinstance(x, Tensor)]
+    distributed = [x for x in spanning if isinstance(x, DTensor)]
+    mesh, shape = distributed[0].device_mesh, torch.broadcast_shapes(*[x.shape for x in spanning])
+
+    # Dimensions count from the end. Along each axis of the mesh, the first operand that is cut decides the cut.
+    every = list(range(-len(shape), 0))
+    reduced = (
+        [] if call.reduction == "none" else [dim for dim in every if call.dims is None or dim in call.dims]
+    )
+    kept = [dim for dim in every if dim not in reduced]
+    cuts = [_first_cut(distributed, axis) for axis in range(mesh.ndim)]
+
+    def placements(own_shape: torch.Size, dims: list[int], otherwise: Any) -> list[Any]:
+        """For a tensor whose dimensions are the last of `dims`. `otherwise` is for the cuts that it lacks."""
+        own = dims[len(dims) - len(own_shape) :]
+        return [
+            Replicate()
+            if cut is None
+            else Shard(own.index(cut))
+            if cut in own and own_shape[own.index(cut)] != 1
+            else otherwise
+            for cut in cuts
+        ]
+
+    def localise(slot: int, x: Operand) -> Operand:
+        if not isinstance(x, Tensor):
+            return x
+        if not isinstance(x, DTensor):
+            if x.ndim > 0 and slot != total_slot:
+                raise RuntimeError(
+                    f"{operand_names(call.family)[slot]} must be a DTensor, as other operands are"
+                )
+            x = DTensor.from_local(x.to(mesh.device_type), mesh, [Replicate()] * mesh.ndim)
+        dims = kept if slot == total_slot else every
+        x = x.redistribute(mesh, placements(x.shape, dims, Replicate()))
+        return x.to_local(grad_placements=placements(x.shape, dims, Partial()))
+
+    local_call = call
+    if call.reduction != "none":  # A shard's sum may not fit a half type even though the mean does.
+        local_call = call._replace(reduction="sum", dtype=torch.promote_types(call.dtype, torch.float32))
+    local = evaluate_locally(local_call, tuple([localise(slot, x) for slot, x in enumerate(operands)]))
+
+    loss_shape = torch.Size([shape[dim] for dim in kept])
+    strides = tuple([math.prod(loss_shape[dim + 1 :]) for dim in range(len(kept))])
+    loss = DTensor.from_local(
+        local.contiguous(), mesh, placements(loss_shape, kept, Partial()), shape=loss_shape, stride=strides
+    ).redistribute(mesh, placements(loss_shape, kept, Replicate()))
+    if call.reduction == "mean":
+        count = math.prod([shape[dim] for dim in reduced])
+        return (loss / (count if family.drop_in else max(count, 1))).to(call.dtype)
+    return loss.to(call.dtype)
+
+
+def _first_cut(tensors: list[Any], axis: int) -> int | None:
+    for x in tensors:
+        placement = x.placements[axis]
+        if placement.is_shard() and x.shape[placement.dim] != 1:
+            return placement.dim - x.ndim
+    return None

@@ -1,0 +1,29 @@
+"""`python -m fusednll info`: what was built, what is chosen, and why anything is missing."""
+
+import torch
+
+from fusednll import _native
+from fusednll.backends import cpu, selection
+
+
+def devices() -> list[torch.device]:
+    return [torch.device("cpu"), *[torch.device("cuda", index) for index in range(torch.cuda.device_count())]]
+
+
+def report() -> str:
+    instruction_sets = ", ".join(_native.instruction_sets)
+    lines = [
+        f"torch {torch.__version__}, {torch.get_num_threads()} CPU threads",
+        f"CPU kernels: {_native.instruction_sets[cpu.instruction_set]} (this processor runs {instruction_sets})",
+        f"CUDA kernels: {_native.cuda_architectures or 'not built, because nvcc was not found at install'}",
+    ]
+    for device in devices():
+        title = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device
+        lines.append(f"{title}: uses {selection.request.name or selection.default_name(device)}")
+        lines += [
+            f"  {name:<10}{selection.obstacle(name, device) or 'available'}" for name in selection.NAMES
+        ]
+    if not torch.cuda.is_available():
+        built = torch.version.cuda or torch.version.hip
+        lines.append(f"GPU: {'torch finds none' if built else 'this torch is built for the CPU only'}")
+    return "\n".join(lines)

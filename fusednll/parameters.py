@@ -1,0 +1,81 @@
+"""What a distribution's parameter can be besides a tensor or a number: a link, or a part of a packed head."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+
+from fusednll.arguments import as_number, require_tensor
+
+
+class Head(NamedTuple):
+    tensor: Tensor
+    split: Callable[[Tensor], Sequence[Tensor]]
+
+
+class Part:
+    """One piece of a packed head. `tensor` is the ordinary view, for any other use."""
+
+    __slots__ = ("head", "index", "tensor")
+
+    def __init__(self, tensor: Tensor, head: Head, index: int) -> None:
+        self.tensor, self.head, self.index = tensor, head, index
+
+
+def chunk(head: Tensor, chunks: int, dim: int = -1) -> tuple[Part, ...]:
+    """Like `head.chunk(chunks, dim)`, but `nll` writes the gradient of `head` once, in one piece."""
+    return _parts(head, lambda tensor: tensor.chunk(chunks, dim))
+
+
+def unbind(head: Tensor, dim: int = -1) -> tuple[Part, ...]:
+    """Like `head.unbind(dim)`, but `nll` writes the gradient of `head` once, in one piece."""
+    return _parts(head, lambda tensor: tensor.unbind(dim))
+
+
+def _parts(tensor: Tensor, split: Callable[[Tensor], Sequence[Tensor]]) -> tuple[Part, ...]:
+    require_tensor(tensor, "head")
+    head = Head(tensor, split)
+    return tuple([Part(view, head, index) for index, view in enumerate(split(tensor))])
+
+
+class Link:
+    """A positive function of a raw value, plus a floor. Nothing is computed until the kernel runs."""
+
+    __slots__ = ("floor", "raw")
+    name: ClassVar[str]
+
+    def __init__(self, raw: Tensor | Part, floor: float = 0.0) -> None:
+        if not isinstance(raw, Part):
+            require_tensor(raw, f"{type(self).__name__}'s raw value")
+        self.raw, self.floor = raw, as_number(floor, "floor")
+        if not 0 <= self.floor < math.inf:
+            raise ValueError(f"floor must be finite and non-negative, not {floor}")
+
+    def apply(self, raw: Tensor) -> Tensor:
+        """The link in plain torch, without its floor."""
+        raise NotImplementedError
+
+
+class Exp(Link):
+    """`exp(raw) + floor`"""
+
+    __slots__ = ()
+    name = "exp"
+
+    def apply(self, raw: Tensor) -> Tensor:
+        return raw.exp()
+
+
+class Softplus(Link):
+    """`log(1 + exp(raw)) + floor`"""
+
+    __slots__ = ()
+    name = "softplus"
+
+    def apply(self, raw: Tensor) -> Tensor:
+        return torch.nn.functional.softplus(raw, threshold=40)
+
+
+Parameter: TypeAlias = Tensor | float | Part | Link
