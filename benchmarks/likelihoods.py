@@ -31,7 +31,7 @@ def _shifted(shape: Sequence[int], device: torch.device) -> Tensor:
 
 @dataclass(frozen=True)
 class Link:
-    fused: Callable[[Tensor], Any]
+    fused: Callable[[Any], Any]
     written_out: Callable[[Tensor], Tensor]
     sample: Sampler
     """Draws the values that go into the link."""
@@ -74,7 +74,7 @@ FAMILIES = {
 }
 
 
-def fused_parameters(links: Sequence[Link], raw: Sequence[Tensor]) -> list[Any]:
+def fused_parameters(links: Sequence[Link], raw: Sequence[Any]) -> list[Any]:
     return [link.fused(tensor) for link, tensor in zip(links, raw, strict=True)]
 
 

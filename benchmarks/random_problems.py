@@ -105,7 +105,7 @@ def _fused_loss(recipe: Recipe, link: str) -> Loss:
         elif module is not None:
             result = module(distribution, target, **operands)
         else:
-            result = fn.nll(distribution, target, **operands, **options)
+            result = fn.nll(distribution, target, operands.get("mask"), operands.get("weight"), **options)
         return result
 
     return loss
