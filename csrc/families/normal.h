@@ -13,7 +13,8 @@ struct Normal : Family<2, 0b010> {
   template <class V>
   static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
     const Parameter<V>&loc = parameters[0], &scale = parameters[1];
-    const V error = y - loc.value, inverse = scale.inverse(), scaled = xmul(error, inverse);
+    const V error = y - loc.value, inverse = scale.inverse();
+    const V scaled = select(error == 0, 0, kPower == 1 ? error * inverse : error / scale.value);
     const V pull = kPower == 1 ? xmul(scaled, inverse) : scaled;  // error / var
     const V half_square = 0.5 * scaled * (kPower == 1 ? scaled : error);
     const double beta = formula.scalar;

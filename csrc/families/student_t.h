@@ -19,7 +19,7 @@ struct StudentT : Family<3, 0b0101> {
     const V error = y - loc.value, z = xmul(error, inverse_scale), w = xmul(z, z * inverse_n);
 
     const Log1p<V> log1p_w(w);
-    const V rest = 1 / (1 + w);
+    V rest = 1 / (1 + w);
     V tail = log1p_w.value, share = w * rest;                                // share = w / (1 + w)
     V pull = select(z == 0, 0, z * rest * (1 + inverse_n) * inverse_scale);  // The gradient in y.
     const auto overflowed = w > V::kHuge / 4;
@@ -27,11 +27,12 @@ struct StudentT : Family<3, 0b0101> {
       const Softplus<V> from_logs(2 * (log(abs(error)) - scale.log()) - df.log());
       tail = select(overflowed, from_logs.value, tail);
       share = select(overflowed, from_logs.slope, share);
+      rest = select(overflowed, 1 - share, rest);
       pull = select(overflowed, (n + 1) * share / error, pull);
     }
 
     const V u = 2 / (n + 2);
-    Terms<V> terms{0, {0, -pull * loc.slope, fma(-share, n + 1, 1) * scale.log_slope(), pull}};
+    Terms<V> terms{0, {0, -pull * loc.slope, fma(-share, n, rest) * scale.log_slope(), pull}};
     if (formula.wants_loss()) {
       const V recurrence =
           log_or(fma(0.5 * u, inverse_n, 1), [&]() FUSEDNLL_INLINE_LAMBDA { return -df.log() - kLog2; });

@@ -1,0 +1,296 @@
+"""The promised accuracy at extreme values: fixed cases that torch gets wrong, and seeded sweeps against mpmath."""
+
+import functools
+import json
+import math
+import os
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+import mpmath as mp
+import pytest
+import torch
+
+import fusednll as fn
+from fusednll.families import FAMILIES
+from tests.support import oracle
+
+CASES = json.loads(Path(__file__).with_name("accuracy_cases.json").read_text())
+POINTS = int(os.environ.get("FUSEDNLL_TEST_SWEEP_POINTS", "60"))
+
+
+@pytest.mark.parametrize("case", CASES, ids=[f"{index}-{case['call']}" for index, case in enumerate(CASES)])
+def test_known_hard_case(kernel, case):
+    tensors, arguments = {}, {}
+    for name, spec in case["args"].items():
+        tensor = torch.tensor([spec["value"]], dtype=getattr(torch, spec["dtype"]), device=kernel.device)
+        tensors[name] = tensor.requires_grad_(name in case["want"])
+        arguments[name] = getattr(fn, spec["link"])(tensor) if "link" in spec else tensor
+    call = getattr(fn, case["call"])
+    if case["call"].endswith("_loss"):
+        loss = call(**arguments, **case["options"])
+    else:
+        target = arguments.pop("target")
+        loss = fn.nll(call(**arguments), target)
+    if loss.requires_grad:
+        loss.backward()
+    for name, (value, tolerance) in case["want"].items():
+        assert (loss if name == "loss" else tensors[name].grad).item() == pytest.approx(
+            value, abs=tolerance, rel=0
+        )
+
+
+class Draw:
+    """Numbers whose magnitude is ordinary, large or anywhere in a dtype's range, a third of the points each."""
+
+    def __init__(self, rng, decades):
+        self.rng, self.decades = rng, rng.choice([(-2, 2), (-6, 10), decades])
+        self.low, self.high = max(self.decades[0], decades[0]), min(self.decades[1], decades[1])
+
+    def positive(self):
+        return 10 ** self.rng.uniform(self.low, self.high)
+
+    def real(self):
+        return self.rng.choice([-1, 1]) * self.positive()
+
+    def near(self, value, spread):
+        """Half the time a good fit, which is where formulas cancel."""
+        return value + spread * self.rng.gauss(0, 1) * self.rng.choice([0, 1e-3, 1, 1, 5])
+
+    def location(self, loc, spread):
+        return self.near(loc, spread) if self.rng.random() < 0.5 else self.real()
+
+    def count(self, mean):
+        y = abs(self.near(mean, math.sqrt(mean))) if self.rng.random() < 0.5 else self.positive()
+        return self.rng.choice([y, float(round(y)), float(round(y)), 0.0, 1.0, y])
+
+
+def counted(draw):
+    rate = draw.positive()
+    return rate, draw.count(rate)
+
+
+def exposed(draw):
+    mean, exposure = draw.positive(), 10 ** draw.rng.uniform(-3, 3)
+    return mean / exposure, exposure, draw.count(mean)
+
+
+def located(draw, power=1):
+    loc, scale = draw.real(), draw.positive()
+    return loc, scale, draw.location(loc, scale ** (1 / power))
+
+
+def directed(draw):
+    """Far larger angles are moved by whole turns within the bound, which then says nothing."""
+    k, loc = draw.positive(), draw.rng.uniform(-1, 1) * draw.rng.choice([1e-3, 3, 3, 1000])
+    return loc, k, draw.near(loc, min(k**-0.5, 2)) if draw.rng.random() < 0.5 else draw.rng.uniform(-7, 7)
+
+
+def gamma_distributed(draw):
+    a, rate = draw.positive(), draw.positive()
+    return a, rate, abs(draw.location(a / rate, math.sqrt(a) / rate))
+
+
+def overdispersed(draw):
+    mean, y = counted(draw)
+    return mean, draw.positive(), y
+
+
+@dataclass(frozen=True)
+class Sweep:
+    family: str
+    loss: object  # Of the inputs, elementwise.
+    exact: object
+    point: object
+    linked: tuple = ()  # The inputs that go through the link.
+    smooth_at_zero: bool = True
+
+
+def elementwise(build, **options):
+    return lambda *inputs: fn.nll(build(*inputs[:-1]), inputs[-1], reduction="none", **options)
+
+
+def poisson_drop_in(**options):
+    return functools.partial(fn.poisson_nll_loss, reduction="none", **options)
+
+
+def log_counted(draw):
+    rate, y = counted(draw)
+    return (math.log(rate) if draw.rng.random() < 0.8 else -draw.positive()), y
+
+
+DROP_INS = {
+    "log_input": Sweep(
+        "poisson_nll_log_input", poisson_drop_in(), lambda x, y: mp.exp(x) - y * x, log_counted
+    ),
+    "log_input_full": Sweep(
+        "poisson_nll_log_input",
+        poisson_drop_in(full=True),
+        lambda x, y: mp.exp(x) - y * x + oracle.stirling(y),
+        log_counted,
+    ),
+    "rate_input": Sweep(
+        "poisson_nll_rate_input",
+        poisson_drop_in(log_input=False),
+        lambda x, y: x - y * mp.log(x + 1e-8),
+        counted,
+    ),
+    "rate_input_full": Sweep(
+        "poisson_nll_rate_input",
+        poisson_drop_in(log_input=False, full=True, eps=0.0),
+        lambda x, y: x - y * mp.log(x) + oracle.stirling(y),
+        counted,
+    ),
+    "gaussian": Sweep(
+        "gaussian_nll",
+        lambda x, var, y: fn.gaussian_nll_loss(x, y, var, full=True, eps=0.0, reduction="none"),
+        oracle.normal,
+        functools.partial(located, power=2),
+    ),
+}
+LIKELIHOODS = {
+    "poisson": Sweep("poisson", elementwise(fn.Poisson), oracle.poisson, counted, (0,)),
+    "poisson_exposure": Sweep(
+        "poisson", elementwise(fn.Poisson), lambda r, e, y: oracle.poisson(r * e, y), exposed, (0,)
+    ),
+    "poisson_drop": Sweep(
+        "poisson",
+        elementwise(fn.Poisson, constant="drop"),
+        lambda r, e, y: r * e - y * mp.log(r * e),
+        exposed,
+        (0,),
+    ),
+    "normal_std": Sweep(
+        "normal_std",
+        elementwise(lambda loc, std: fn.Normal(loc, std=std)),
+        lambda loc, std, y: oracle.normal(loc, std**2, y),
+        located,
+        (1,),
+    ),
+    "normal_var": Sweep(
+        "normal_var",
+        elementwise(lambda loc, var: fn.Normal(loc, var=var)),
+        oracle.normal,
+        functools.partial(located, power=2),
+        (1,),
+    ),
+    "laplace": Sweep(
+        "laplace",
+        elementwise(fn.Laplace),
+        lambda loc, b, y: mp.log(2 * b) + abs(y - loc) / b,
+        located,
+        (1,),
+        False,
+    ),
+    "exponential": Sweep(
+        "exponential", elementwise(fn.Exponential), lambda r, y: r * y - mp.log(r), counted, (0,)
+    ),
+    "gamma": Sweep("gamma", elementwise(fn.Gamma), oracle.gamma, gamma_distributed, (0, 1)),
+    "von_mises": Sweep("von_mises", elementwise(fn.VonMises), oracle.von_mises, directed, (1,)),
+    "student_t": Sweep(
+        "student_t", elementwise(fn.StudentT), oracle.student_t, lambda d: (d.positive(), *located(d)), (0, 2)
+    ),
+    "negative_binomial": Sweep(
+        "negative_binomial", elementwise(fn.NegativeBinomial), oracle.negative_binomial, overdispersed, (0, 1)
+    ),
+}
+
+
+def raw_value(value, link):
+    if link == "Exp":
+        return math.log(value)
+    return value if link is None or value > 40 else math.log(math.expm1(value))
+
+
+@functools.cache
+def oracles(sweep, dtype, link):
+    """Drop-ins cover every finite value. Likelihoods cover the normal numbers, up to 10^±60 in float64."""
+    info = torch.finfo(dtype)
+    decades = (math.log10(info.tiny * info.eps), math.log10(info.max) - 0.01)
+    if not FAMILIES[sweep.family].drop_in:
+        decades = (max(math.log10(info.tiny), -60), min(decades[1] - 0.6, 60))
+
+    def formula(*raw):
+        return sweep.exact(*[oracle.LINKS[link](x) if i in sweep.linked else x for i, x in enumerate(raw)])
+
+    rng, found = random.Random(f"{sweep.family} {dtype} {link}"), []
+    while len(found) < POINTS:
+        point = sweep.point(Draw(rng, decades))
+        if not all(x == 0 or 10 ** decades[0] <= abs(x) <= 10 ** decades[1] for x in point):
+            continue
+        point = [raw_value(x, link) if i in sweep.linked else x for i, x in enumerate(point)]
+        point = torch.tensor(point, dtype=torch.float64).to(dtype).tolist()
+        if (sweep.family != "gamma" or point[-1] > 0) and (sweep.smooth_at_zero or point[0] != point[-1]):
+            found.append(oracle.Oracle(formula, point))
+    return found
+
+
+def assert_within_bound(kernel, sweep, points, dtype, link):
+    columns = zip(*[each.point for each in points], strict=True)
+    raw = [torch.tensor(column, dtype=dtype, device=kernel.device, requires_grad=True) for column in columns]
+    loss = sweep.loss(*[getattr(fn, link)(x) if link and i in sweep.linked else x for i, x in enumerate(raw)])
+    found = []
+    for output, got in enumerate([loss, *torch.autograd.grad(loss.sum(), raw)]):
+        for each, value in zip(points, got.tolist(), strict=True):
+            at_stirlings_step = output == len(raw) and each.point[-1] == 1 and FAMILIES[sweep.family].drop_in
+            if not at_stirlings_step and (excess := each.excess(output, value, dtype)) > 1:
+                found.append(
+                    f"output {output} at {each.point}: {value}, not {float(each.value(output))} ({excess:.2g})"
+                )
+    assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", DROP_INS)
+def test_drop_in_sweep(kernel, name, dtype):
+    sweep = DROP_INS[name]
+    assert_within_bound(kernel, sweep, oracles(sweep, dtype, None), dtype, None)
+
+
+@pytest.mark.parametrize("link", [None, "Exp", "Softplus"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("name", LIKELIHOODS)
+def test_likelihood_sweep(kernel, name, dtype, link):
+    sweep = LIKELIHOODS[name]
+    assert_within_bound(kernel, sweep, oracles(sweep, dtype, link), dtype, link)
+
+
+@functools.cache
+def underflowing(sweep):
+    """Each linked input, and then all of them, far below where its softplus is 0 in float32."""
+    template = oracles(sweep, torch.float32, "Softplus")[0]
+    arity = len(template.point)
+    points = []
+    for low in [*[(i,) for i in sweep.linked], sweep.linked]:
+        for y in (0.0, 0.5, 3.0) if sweep.family != "gamma" else (0.5, 3.0):
+            for raw in (-88.0, -95.0, -110.0, -300.0):
+                inputs = [raw - i if i in low else 0.5 for i in range(arity - 1)]
+                points.append([*inputs, y])
+    return [oracle.Oracle(template.formula, p) for p in points if sweep.smooth_at_zero or p[0] != p[-1]]
+
+
+@pytest.mark.parametrize("name", LIKELIHOODS)
+def test_underflowing_softplus(kernel, name):
+    sweep = LIKELIHOODS[name]
+    assert_within_bound(kernel, sweep, underflowing(sweep), torch.float32, "Softplus")
+
+
+def test_every_family_is_swept():
+    assert {sweep.family for sweep in (*DROP_INS.values(), *LIKELIHOODS.values())} == set(FAMILIES) - {
+        "given"
+    }
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_mean_of_more_than_two_billion_elements(kernel, dtype):
+    if kernel.emulated or kernel.instruction_set == "baseline" or os.environ.get("FUSEDNLL_TEST_NATIVE"):
+        pytest.skip("too slow without wide vectors or a GPU")
+    x = torch.randn(2**15 + 1, 1, dtype=dtype, device=kernel.device, requires_grad=True)
+    y = torch.rand(2**16 + 1, dtype=dtype, device=kernel.device)
+    loss = fn.poisson_nll_loss(x, y)
+    loss.backward()
+    rate, mean = x.detach().double().exp(), y.double().mean()
+    epsilon = torch.finfo(dtype).eps
+    assert loss.item() == pytest.approx((rate.mean() - x.double().mean() * mean).item(), rel=4 * epsilon)
+    torch.testing.assert_close(x.grad.double() * len(x), rate - mean, rtol=16 * epsilon, atol=16 * epsilon)
