@@ -46,13 +46,13 @@ FUSEDNLL_INLINE void evaluate_pack(const Formula& formula, V gradient_scale, Loa
   const auto is_bounded = [&](int i) FUSEDNLL_INLINE_LAMBDA {
     return (F::kNonNegative >> i & 1) && (F::kDropIn || i == kTarget || formula.links[i] == Link::kIdentity);
   };
-  typename V::Mask negative = weight < 0;
+  V lowest = weighted ? at_most(V(0), weight) : 0;
   FUSEDNLL_UNROLL
   for (int i = 0; i < F::kInputs; ++i) {
-    if (is_bounded(i)) negative = negative | (inputs[i] < 0);
+    if (is_bounded(i)) lowest = at_most(lowest, inputs[i]);
     if (F::kFiniteInputs) factor = fma(inputs[i], 0, factor);  // NaN if the input is not finite.
   }
-  if (FUSEDNLL_RARELY(any(negative))) {
+  if ((F::kNonNegative || !F::kDropIn) && FUSEDNLL_RARELY(any(lowest < 0))) {
     require_non_negative<F>(weight, kWeight, formula, factor, error);
     FUSEDNLL_UNROLL
     for (int i = 0; i < F::kInputs; ++i) {

@@ -8,7 +8,7 @@ namespace fusednll::FUSEDNLL_ISA {
 namespace {
 
 template <class T>
-using Values = Pack<Lane<T>, 2>;
+using Values = Pack<Lane<T>, sizeof(T) == 4 && kVectorBytes == 64 ? 4 : 2>;
 
 template <class T>
 constexpr int kWidth = sizeof(Values<T>) / sizeof(T);

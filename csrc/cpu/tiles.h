@@ -65,6 +65,22 @@ struct Mover {
 #endif
   }
 
+  // Copies `runs` runs. Short ones of a size that has its own instruction take just that one.
+  static FUSEDNLL_INLINE void copy_runs(const Element* from, int64_t from_step, Element* to, int64_t to_step,
+                                        int runs, int length) {
+    const auto each = [&](auto move) FUSEDNLL_INLINE_LAMBDA {
+      for (int run = 0; run < runs; ++run) move(from + run * from_step, to + run * to_step);
+    };
+    switch (length * sizeof(U)) {
+      case 2: return each([](const void* source, void* target) { memcpy(target, source, 2); });
+      case 4: return each([](const void* source, void* target) { memcpy(target, source, 4); });
+      case 8: return each([](const void* source, void* target) { memcpy(target, source, 8); });
+      case 16: return each([](const void* source, void* target) { memcpy(target, source, 16); });
+      case 32: return each([](const void* source, void* target) { memcpy(target, source, 32); });
+      default: return each([&](const Element* source, Element* target) { copy(source, length, target); });
+    }
+  }
+
   // Every other element is what a packed head of two parameters gives.
   static FUSEDNLL_INLINE void take_alternate(const Element* __restrict from, int length,
                                              Element* __restrict to) {
@@ -108,6 +124,7 @@ struct Mover {
     for_each_stretch(view, first, count, [&](int64_t offset, int runs, int length, int position) {
       const Element* from = reinterpret_cast<const Element*>(view.data) + offset;
       Element* to = static_cast<Element*>(buffer) + position;
+      if (step == 1) return copy_runs(from, run_step, to, length, runs, length);
       if (step > 2 || (step == 2 && length < kCount)) {
         return copy_patch(from, step, run_step, to, 1, length, runs, length);
       }
@@ -115,8 +132,6 @@ struct Mover {
         const Element* start = from + run * run_step;
         if (step == 0) {
           for (int i = 0; i < length; i += kCount) store(to + i, Vector<U>{} + *start);
-        } else if (step == 1) {
-          copy(start, length, to);
         } else {
           take_alternate(start, length, to);
         }
@@ -129,11 +144,9 @@ struct Mover {
     for_each_stretch(view, first, count, [&](int64_t offset, int runs, int length, int position) {
       const Element* from = static_cast<const Element*>(buffer) + position;
       Element* to = reinterpret_cast<Element*>(view.data) + offset;
-      if (step != 1 && step != 2) return copy_patch(from, 1, length, to, step, run_step, runs, length);
-      for (int run = 0; run < runs; ++run, from += length) {
-        step == 1 ? copy(from, length, to + run * run_step)
-                  : put_alternate(from, length, to + run * run_step);
-      }
+      if (step == 1) return copy_runs(from, length, to, run_step, runs, length);
+      if (step != 2) return copy_patch(from, 1, length, to, step, run_step, runs, length);
+      for (int run = 0; run < runs; ++run) put_alternate(from + run * length, length, to + run * run_step);
     });
   }
 };

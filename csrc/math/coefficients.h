@@ -161,10 +161,10 @@ struct BesselRatio {
       0.0040236971628599605,   0.1445988499269439,      0.4435008373468151,      0.4427822838136505};
 };
 
-#define FUSEDNLL_POLYNOMIALS(X)                                                                  \
-  X(Exp)                                                                                         \
-  X(Log)                                                                                         \
-  X(Softplus) X(SinPi) X(CosPi) X(Stirling) X(Digamma) X(HalfStep) X(HalfStepSlope) X(BesselLog) \
-      X(BesselRatio)
+#define FUSEDNLL_POLYNOMIALS(X) \
+  X(Exp)                        \
+  X(Log)                        \
+  X(Softplus)                   \
+  X(SinPi) X(CosPi) X(Stirling) X(Digamma) X(HalfStep) X(HalfStepSlope) X(BesselLog) X(BesselRatio)
 
 }  // namespace fusednll::polynomials

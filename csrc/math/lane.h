@@ -56,7 +56,7 @@ struct PortableLane {
   static FUSEDNLL_INLINE Raw select(Bool condition, Raw a, Raw b) { return condition ? a : b; }
   static FUSEDNLL_INLINE Raw abs(Raw x) { return bit_cast<Raw>(bit_cast<RawBits>(x) & (~Bits(0) >> 1)); }
 
-  // Both keep a NaN in `x`.
+  // Both keep a NaN in `x`, and ignore one in `bound`.
   static FUSEDNLL_INLINE Raw at_least(Raw x, Raw bound) { return bound > x ? bound : x; }
   static FUSEDNLL_INLINE Raw at_most(Raw x, Raw bound) { return bound < x ? bound : x; }
 

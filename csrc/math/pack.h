@@ -4,49 +4,50 @@
 // chains hide each other's latency. Either way, a branch is paid for once per pack.
 #pragma once
 
+#include <utility>
+
 #include "math/lane.h"
 
 namespace fusednll {
 
-#define FUSEDNLL_EACH(Result, expression)                  \
-  Result result;                                           \
-  FUSEDNLL_UNROLL                                          \
-  for (int i = 0; i < N; ++i) result.part[i] = expression; \
+// A fold rather than a loop: with constant indices from the start, compilers keep packs in registers.
+#define FUSEDNLL_EACH(Result, expression) \
+  Result result;                          \
+  ((result.part[i] = expression), ...);   \
   return result
 
-template <class Lane, int N>
+template <class Lane, int... i>
 struct PackMask {
   using M = PackMask;
-  typename Lane::Bool part[N];
+  typename Lane::Bool part[sizeof...(i)];
 
   friend FUSEDNLL_INLINE M operator&(M a, M b) { FUSEDNLL_EACH(M, a.part[i] & b.part[i]); }
   friend FUSEDNLL_INLINE M operator|(M a, M b) { FUSEDNLL_EACH(M, a.part[i] | b.part[i]); }
   friend FUSEDNLL_INLINE M operator!(M a) { FUSEDNLL_EACH(M, Lane::invert(a.part[i])); }
 
   // Only ever used to skip work: an element's result never depends on its neighbours.
-  friend FUSEDNLL_INLINE bool any(M a) {
-    FUSEDNLL_UNROLL
-    for (int i = 1; i < N; ++i) a.part[0] = a.part[0] | a.part[i];
-    return Lane::any(a.part[0]);
-  }
+  friend FUSEDNLL_INLINE bool any(M a) { return Lane::any((a.part[i] | ...)); }
 };
 
-template <class LaneType, int N>
-struct Pack {
+template <class Lane, class Indices>
+struct PackOf;
+
+template <class Lane, int N>
+using Pack = PackOf<Lane, std::make_integer_sequence<int, N>>;
+
+template <class LaneType, int... i>
+struct PackOf<LaneType, std::integer_sequence<int, i...>> {
   using Lane = LaneType;
   using Scalar = typename Lane::Scalar;
-  using Mask = PackMask<Lane, N>;
-  using V = Pack;
-  static constexpr int kParts = N;
+  using Mask = PackMask<Lane, i...>;
+  using V = PackOf;
+  static constexpr int kParts = sizeof...(i);
   static constexpr Scalar kTiny = Format<Scalar>::kTiny, kHuge = Format<Scalar>::kHuge;
 
-  typename Lane::Raw part[N];
+  typename Lane::Raw part[kParts];
 
-  Pack() = default;
-  FUSEDNLL_INLINE Pack(double x) {
-    FUSEDNLL_UNROLL
-    for (int i = 0; i < N; ++i) part[i] = Lane::splat(static_cast<Scalar>(x));
-  }
+  PackOf() = default;
+  FUSEDNLL_INLINE PackOf(double x) { ((part[i] = Lane::splat(static_cast<Scalar>(x))), ...); }
 
   friend FUSEDNLL_INLINE V operator-(V a) { FUSEDNLL_EACH(V, -a.part[i]); }
   friend FUSEDNLL_INLINE V operator+(V a, V b) { FUSEDNLL_EACH(V, a.part[i] + b.part[i]); }
@@ -82,8 +83,7 @@ struct Pack {
   friend FUSEDNLL_INLINE Mask out_of_range(V x) { return !((x >= kTiny) & (x <= kHuge)); }
 
   friend FUSEDNLL_INLINE void split(V x, V& mantissa, V& exponent) {
-    FUSEDNLL_UNROLL
-    for (int i = 0; i < N; ++i) Lane::split(x.part[i], mantissa.part[i], exponent.part[i]);
+    (Lane::split(x.part[i], mantissa.part[i], exponent.part[i]), ...);
   }
 };
 
