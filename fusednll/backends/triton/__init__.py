@@ -1,7 +1,36 @@
-"""The Triton kernels."""
+"""The Triton kernels, on the tensors' device and its current stream. Triton is imported on first use."""
+
+import functools
+from types import ModuleType
 
 import torch
 
+from fusednll._native import Plan
+from fusednll.backends.interface import Recheck
+from fusednll.call import Call, Gradients
+
+# Below this the inputs are still in L2 for backward, and launching costs more than a second pass.
+ONE_PASS_FROM = 1 << 20
+
+
+@functools.cache
+def _runtime() -> ModuleType:
+    from fusednll.backends.triton import runtime
+
+    return runtime
+
 
 def obstacle(device: torch.device) -> str:
-    return "the Triton kernels are not written yet"
+    if device.type not in ("cuda", "cpu"):
+        return f"the tensors are on {device}"
+    try:
+        import triton  # noqa: F401
+    except ImportError as error:
+        return f"Triton is not installed ({error})"
+    return _runtime().obstacle(device)
+
+
+def run(
+    call: Call, plan: Plan, loss: torch.Tensor | None, gradients: Gradients, recheck: Recheck | None = None
+) -> None:
+    _runtime().run(call, plan, loss, gradients, recheck)

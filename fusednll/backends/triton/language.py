@@ -1,0 +1,20 @@
+"""What differs between compiled Triton and its interpreter."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import triton
+import triton.language as tl
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+INTERPRETED = tl.constexpr(not isinstance(tl.sum, triton.JITFunction))
+
+
+def device_function(function: _Function) -> _Function:
+    """`triton.jit` for a function that only kernels call.
+
+    The interpreter patches all of Triton anew on each call of a jitted function, which costs as much as
+    dozens of operations. The kernel's own patches are enough, so there it stays plain Python.
+    """
+    return function if INTERPRETED else triton.jit(function)
