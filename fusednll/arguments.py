@@ -22,6 +22,7 @@ def as_tensor_or_number(value: object, name: str) -> Tensor | float:
     return value if isinstance(value, Tensor) else as_number(value, name, "a Tensor or a real number")
 
 
-def require_reduction(reduction: object) -> None:
+def require_reduction(reduction: object, complaint: str = "is not a valid value for reduction") -> None:
+    """torch words the complaint differently in each loss."""
     if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"{reduction} is not a valid value for reduction; use 'none', 'sum' or 'mean'")
+        raise ValueError(f"{reduction} {complaint}: reduction must be 'none', 'sum' or 'mean'")

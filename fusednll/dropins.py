@@ -65,7 +65,7 @@ def gaussian_nll_loss(
         options = {"full": full, "eps": eps, "reduction": reduction}
         return _override(gaussian_nll_loss, eager.gaussian_nll_loss, (input, target, var), options)
     require_tensor(input, "input")
-    require_reduction(reduction)
+    require_reduction(reduction, "is not valid")
     target, var = as_tensor_or_number(target, "target"), as_tensor_or_number(var, "var")
     eps = as_number(eps, "eps")
 

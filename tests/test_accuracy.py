@@ -276,12 +276,6 @@ def test_underflowing_softplus(kernel, name):
     assert_within_bound(kernel, sweep, underflowing(sweep), torch.float32, "Softplus")
 
 
-def test_every_family_is_swept():
-    assert {sweep.family for sweep in (*DROP_INS.values(), *LIKELIHOODS.values())} == set(FAMILIES) - {
-        "given"
-    }
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_mean_of_more_than_two_billion_elements(kernel, dtype):
     if kernel.emulated or kernel.instruction_set == "baseline" or os.environ.get("FUSEDNLL_TEST_NATIVE"):

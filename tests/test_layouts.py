@@ -1,0 +1,153 @@
+"""Any shape, strides, offset and dtype, and sizes on both sides of every threshold."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fusednll as fn
+from fusednll.families import FAMILIES
+from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
+from tests.support.families import loss_of
+
+FLOATS = [torch.float32, torch.float32, torch.float64, torch.float16, torch.bfloat16]
+SIZES = st.sampled_from([1, 2, 3, 4, 8, 17, 33, 64, 130, 300, 2100])
+shapes = st.lists(SIZES, max_size=4).filter(lambda shape: math.prod(shape) <= 40_000)
+
+
+@st.composite
+def tensors(draw, shape, dtypes, device, may_broadcast=True):
+    """A permuted, sliced, offset or expanded view. Everything around it in its storage is poisoned."""
+    if may_broadcast and draw(st.booleans()):
+        shape = [size if draw(st.booleans()) else 1 for size in shape][draw(st.integers(0, len(shape))) :]
+    dtype = draw(st.sampled_from(dtypes))
+    stored, strides, span = list(shape), [0] * len(shape), 1
+    plain = draw(st.booleans())
+    for dim in reversed(range(len(shape))) if plain else draw(st.permutations(range(len(shape)))):
+        step, gap = (
+            (1, 0) if plain else draw(st.sampled_from([(1, 0), (1, 0), (2, 0), (3, 0), (1, 3), (0, 0)]))
+        )
+        if step == 0:
+            stored[dim] = 1
+        else:
+            strides[dim], span = span * step, span * step * shape[dim] + gap
+    offset = draw(st.sampled_from([0, 0, 1, 3]))
+    extent = offset + 1 + sum((size - 1) * stride for size, stride in zip(stored, strides, strict=True))
+    storage = torch.full((extent,), math.nan if dtype.is_floating_point else 100, device=device).to(dtype)
+    values = torch.rand(stored, generator=torch.Generator().manual_seed(draw(st.integers(0, 99)))) * 2 + 0.25
+    storage.as_strided(stored, strides, offset).copy_(values > 1 if dtype is torch.bool else values)
+    return storage.as_strided(shape, strides, offset)
+
+
+def check(kernel, loss, inputs):
+    """Against the reference, and bit for bit between two passes, a wrong guess, a right one and forward alone."""
+    with kernel.passes(2):
+        found = loss_and_gradients(loss, *inputs)
+    expected = on_reference(loss, *inputs)
+    assert [x.dtype for x in found] == [x.dtype for x in expected]
+    assert_near(found, expected, compute=torch.float32)
+    with kernel.passes(1):
+        assert_same_bits(loss_and_gradients(loss, *inputs), found)
+        assert_same_bits(loss_and_gradients(loss, *inputs), found)
+    assert_same_bits([loss(*inputs)], found[:1])
+
+
+# Targets lie far above the predictions, so that no sum cancels and a lost or doubled element stands out.
+def far_targets(y):
+    with torch.no_grad():
+        y.as_strided((y.untyped_storage().nbytes() // y.itemsize,), (1,), 0).add_(20)
+    return y
+
+
+@given(st.data())
+def test_drop_ins(kernel, data):
+    shape = data.draw(shapes)
+    x = data.draw(tensors(shape, FLOATS, kernel.device))
+    y = far_targets(data.draw(tensors(shape, [*FLOATS, torch.int64, torch.uint8], kernel.device)))
+    reduction = data.draw(st.sampled_from(["mean", "none"]))
+    if data.draw(st.booleans()):
+        log_input = data.draw(st.booleans())
+        check(kernel, lambda x, y: fn.poisson_nll_loss(x, y, log_input, reduction=reduction), (x, y))
+    else:
+        var = data.draw(tensors(x.shape, FLOATS, kernel.device))
+        var = var[(None,) * (x.ndim - var.ndim)]
+        check(kernel, lambda *xs: fn.gaussian_nll_loss(*xs, reduction=reduction), (x, y, var))
+
+
+@given(st.data())
+def test_nll(kernel, data):
+    shape = data.draw(shapes)
+    family = data.draw(st.sampled_from(["poisson", "normal_std", "negative_binomial"]))
+    parameters = [data.draw(tensors(shape, FLOATS, kernel.device)) for _ in FAMILIES[family].parameters]
+    y = far_targets(data.draw(tensors(shape, [*FLOATS, torch.int32], kernel.device, may_broadcast=False)))
+    options = {
+        "mask": data.draw(st.none() | tensors(shape, [torch.bool], kernel.device)),
+        "weight": data.draw(st.none() | tensors(shape, FLOATS, kernel.device)),
+        "reduction": data.draw(st.sampled_from(["mean", "mean", "none"])),
+    }
+    if shape and options["reduction"] != "none":
+        options["dim"] = data.draw(st.none() | st.sets(st.integers(0, len(shape) - 1), min_size=1).map(tuple))
+    check(
+        kernel,
+        loss_of(family, data.draw(st.sampled_from(["identity", "softplus"])), **options),
+        (*parameters, y),
+    )
+
+
+def around(*sizes):
+    return sorted({size + step for size in sizes for step in (-1, 0, 1)})
+
+
+# Vectors and packs, tiles, the first second block or thread, one pass, and releasing the GIL.
+@pytest.mark.parametrize("size", around(2, 4, 8, 16, 64, 512, 1024, 8192, 16384, 32768))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_sizes(kernel, size, dtype):
+    x, y, var = (
+        torch.rand(3, size, device=kernel.device) + torch.tensor([[0], [5], [1]]).to(kernel.device)
+    ).to(dtype)
+    inputs = [each.clone() for each in (x, y, var)]
+    found = loss_and_gradients(fn.gaussian_nll_loss, *inputs, upstream=1.0)
+    assert_near(found, on_reference(fn.gaussian_nll_loss, *inputs, upstream=1.0))
+
+
+@pytest.mark.parametrize("step", [-1, 0])
+def test_both_sides_of_the_one_pass_threshold(kernel, step):
+    x = torch.randn(kernel.module.ONE_PASS_FROM + step, device=kernel.device)
+    if kernel.emulated and kernel.name == "triton" and len(x) > 2**17:
+        pytest.skip("too slow in the interpreter; other tests move the threshold instead")
+    y = torch.full_like(x, 9, dtype=torch.uint8)
+    assert_near(*[run(fn.poisson_nll_loss, x, y, upstream=1.0) for run in (loss_and_gradients, on_reference)])
+
+
+@pytest.mark.parametrize("shape", [(2, 30_000), (30_000, 2), (150, 301), (11, 4500)], ids=str)
+@pytest.mark.parametrize("dim", [0, 1])
+def test_row_and_column_sums_across_blocks(kernel, shape, dim):
+    rows, columns = shape
+    sizes = [shape, (columns,), (rows, 1), shape]
+    *parameters, y = (torch.rand(size, device=kernel.device) + 0.5 for size in sizes)
+    check(kernel, loss_of("negative_binomial", dim=dim), (*parameters, far_targets(y).int()))
+
+
+def test_more_dimensions_than_the_kernels_take(backend):
+    for shape in ([2] * 10, [1] * 19 + [3]):
+        x = torch.rand(shape, device=backend.device).permute(*reversed(range(len(shape))))
+        y = torch.rand(x.shape, device=backend.device)
+        torch.testing.assert_close(fn.poisson_nll_loss(x, y), torch.nn.functional.poisson_nll_loss(x, y))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_bits_do_not_depend_on_the_thread_count(kernel, dtype):
+    if kernel.name != "cpu":
+        pytest.skip("only the CPU backend has threads")
+    inputs = [torch.rand(shape, dtype=dtype) + 0.5 for shape in ((300, 2500), (2500,), (), (300, 2500))]
+    threads, results = torch.get_num_threads(), []
+    try:
+        for count in (1, 2, 5):
+            torch.set_num_threads(count)
+            results.append(loss_and_gradients(loss_of("negative_binomial"), *inputs))
+    finally:
+        torch.set_num_threads(threads)
+    for other in results[1:]:
+        assert_same_bits(other, results[0])
