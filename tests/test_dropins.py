@@ -84,7 +84,7 @@ def test_modules(backend, name, options):
     )
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.product(FLOATS, FLOATS + INTEGERS), ids=str)
+@pytest.mark.parametrize(("first", "second"), list(itertools.product(FLOATS, FLOATS + INTEGERS)), ids=str)
 def test_mixed_dtypes(backend, first, second):
     x, y, var = sample("gaussian", (131,), backend.device)
     x, y, var = x.to(first), y.to(second), var.to(first)

@@ -7,7 +7,7 @@ import torch
 
 import fusednll as fn
 from tests.support.backends import raises_domain_error
-from tests.support.compare import assert_near, loss_and_gradients
+from tests.support.compare import loss_and_gradients
 
 pytest.importorskip("expecttest", reason="torch's OpInfo database needs expecttest")
 
@@ -35,7 +35,8 @@ def test_samples(backend, name, dtype):
         if sample.kwargs.get("full") and name.startswith("poisson") and len(found) > 2:
             # Where the target is not positive, torch's gradient in it is NaN.
             expected[2] = torch.where(expected[2].isnan(), found[2], expected[2])
-        assert_near(found, expected)
+        # torch's own tolerances, because its float64 Stirling term cancels too.
+        torch.testing.assert_close(found, [x.to(dtype) for x in expected])
 
 
 def test_gaussian_errors(backend):
