@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ClassVar, NamedTuple, TypeAlias
 
 import torch
@@ -12,7 +13,7 @@ from fusednll.arguments import as_number, require_tensor
 
 class Head(NamedTuple):
     tensor: Tensor
-    split: Callable[[Tensor], Sequence[Tensor]]
+    split: Callable[[Tensor], Sequence[Tensor]]  # No lambda, so that distributions can be pickled.
 
 
 class Part:
@@ -26,12 +27,12 @@ class Part:
 
 def chunk(head: Tensor, chunks: int, dim: int = -1) -> tuple[Part, ...]:
     """Like `head.chunk(chunks, dim)`, but `nll` writes the gradient of `head` once, in one piece."""
-    return _parts(head, lambda tensor: tensor.chunk(chunks, dim))
+    return _parts(head, partial(torch.chunk, chunks=chunks, dim=dim))
 
 
 def unbind(head: Tensor, dim: int = -1) -> tuple[Part, ...]:
     """Like `head.unbind(dim)`, but `nll` writes the gradient of `head` once, in one piece."""
-    return _parts(head, lambda tensor: tensor.unbind(dim))
+    return _parts(head, partial(torch.unbind, dim=dim))
 
 
 def _parts(tensor: Tensor, split: Callable[[Tensor], Sequence[Tensor]]) -> tuple[Part, ...]:
@@ -53,10 +54,6 @@ class Link:
         if not 0 <= self.floor < math.inf:
             raise ValueError(f"floor must be finite and non-negative, not {floor}")
 
-    def apply(self, raw: Tensor) -> Tensor:
-        """The link in plain torch, without its floor."""
-        raise NotImplementedError
-
 
 class Exp(Link):
     """`exp(raw) + floor`"""
@@ -64,18 +61,12 @@ class Exp(Link):
     __slots__ = ()
     name = "exp"
 
-    def apply(self, raw: Tensor) -> Tensor:
-        return raw.exp()
-
 
 class Softplus(Link):
     """`log(1 + exp(raw)) + floor`"""
 
     __slots__ = ()
     name = "softplus"
-
-    def apply(self, raw: Tensor) -> Tensor:
-        return torch.nn.functional.softplus(raw, threshold=40)
 
 
 Parameter: TypeAlias = Tensor | float | Part | Link

@@ -1,21 +1,47 @@
 """What the fused distributions share."""
 
-from torch import Tensor
-from torch.distributions import Distribution
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from fusednll.arguments import as_number
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, kl_divergence, register_kl
+
+from fusednll.arguments import as_number, require_tensor
+from fusednll.backends.reference import formulas
 from fusednll.call import Operand
+from fusednll.engine.operands import broadcasts
 from fusednll.engine.packing import Packing
 from fusednll.families import FAMILIES
 from fusednll.parameters import Link, Parameter, Part
+from fusednll.weighted import fits, weighted_loss
+
+AnyDistribution = TypeVar("AnyDistribution", bound=Distribution)
+
+
+def from_torch_class(name: str) -> Any:
+    """A property that torch's own class computes. Not cached: optimisers edit parameters in place."""
+    return property(lambda self: getattr(self.to_torch(), name))
+
+
+def copied(distribution: AnyDistribution, **changes: Any) -> AnyDistribution:
+    """A shallow copy with some attributes replaced."""
+    new = copy.copy(distribution)
+    for name, value in changes.items():
+        setattr(new, name, value)
+    return new
 
 
 class FusedDistribution(Distribution):
     """Holds its parameters as the engine takes them. Building one launches no kernel and checks no value."""
 
+    _event_shape = torch.Size()
+    _validate_args = False  # The kernels check the values as they read them.
+
     def __init__(self, family: str, *parameters: Parameter | None) -> None:
         # Distribution.__init__ would validate the values, and costs more than a small loss does.
-        self.family, self.parameters = family, parameters
+        self.family = family
         self.packing: Packing | None = None
         self.head: Tensor | None = None
         operands: list[Operand] = []
@@ -39,6 +65,105 @@ class FusedDistribution(Distribution):
             links.append(link)
             floors.append(floor)
         self.operands, self.links, self.floors = tuple(operands), tuple(links), tuple(floors)
+
+    def to_torch(self) -> Distribution:
+        """The same distribution as an instance of torch's own class, with links and exposure applied."""
+        raise NotImplementedError
+
+    def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "FusedDistribution":
+        """The same family and links, on `change(tensor)` for each tensor."""
+        operands = tuple([change(x) if isinstance(x, Tensor) else x for x in self.operands])
+        return copied(self, operands=operands, packing=None, head=None)
+
+    def _linked(self) -> list[formulas.Parameter]:
+        """The parameters in plain torch, in the type that the kernels compute in. No exposure counts as 1."""
+        tensors = self._tensors()
+        dtype = torch.float64 if any(x.dtype is torch.float64 for x in tensors) else torch.float32
+        device = tensors[0].device if tensors else None
+        raw = [
+            x.to(dtype)
+            if isinstance(x, Tensor)
+            else torch.full((), 1.0 if x is None else x, dtype=dtype, device=device)
+            for x in self.operands
+        ]
+        return [formulas.Parameter(*each) for each in zip(raw, self.links, self.floors, strict=True)]
+
+    def _values(self) -> list[Tensor]:
+        return [parameter.value for parameter in self._linked()]
+
+    def _tensors(self) -> list[Tensor]:
+        return [x for x in self.operands if isinstance(x, Tensor)]
+
+    @property
+    def _batch_shape(self) -> torch.Size:  # type: ignore[override]
+        return torch.broadcast_shapes((), *[x.shape for x in self._tensors()])
+
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> "FusedDistribution":
+        shape = torch.Size(batch_shape)
+        if not fits(self.batch_shape, shape):
+            raise ValueError(f"cannot expand {tuple(self.batch_shape)} to a batch_shape of {tuple(shape)}")
+        if self._tensors():
+            return self.with_tensors(lambda x: x.expand(shape))
+        first, *others = self.operands  # Numbers have no shape, so one becomes a tensor.
+        return copied(self, operands=(torch.tensor(first).expand(shape), *others))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Fused. Unlike `nll`, it broadcasts freely: (N, 1) against (K,) is what a mixture asks for."""
+        require_tensor(value, "value")
+        if not all(fits(x.shape, value.shape) for x in self._tensors()):
+            batch_shape = self.batch_shape
+            if not broadcasts(value.shape, batch_shape):
+                raise ValueError(
+                    f"value of shape {tuple(value.shape)} does not broadcast with {tuple(batch_shape)}"
+                )
+            value = value.expand(torch.broadcast_shapes(value.shape, batch_shape))
+        return weighted_loss(self, value, None, None, False, None, "none", "exact", 0.0, None).neg_()
+
+    mean = from_torch_class("mean")
+    mode = from_torch_class("mode")
+    variance = from_torch_class("variance")
+    stddev = from_torch_class("stddev")
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        with torch.no_grad():
+            return self.to_torch().sample(torch.Size(sample_shape))
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.to_torch().rsample(torch.Size(sample_shape))
+
+    def entropy(self) -> Tensor:
+        return self.to_torch().entropy()
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return self.to_torch().cdf(value)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.to_torch().icdf(value)
+
+    def __repr__(self) -> str:
+        described = zip(FAMILIES[self.family].parameters, self.operands, self.links, self.floors, strict=True)
+        arguments = [
+            f"{name}={_describe(x, link, floor)}" for name, x, link, floor in described if x is not None
+        ]
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+
+def as_torch(distribution: Distribution) -> Distribution:
+    return distribution.to_torch() if isinstance(distribution, FusedDistribution) else distribution
+
+
+@register_kl(FusedDistribution, FusedDistribution)
+@register_kl(FusedDistribution, Distribution)
+@register_kl(Distribution, FusedDistribution)
+def _kl_divergence(p: Distribution, q: Distribution) -> Tensor:
+    return kl_divergence(as_torch(p), as_torch(q))
+
+
+def _describe(operand: Operand, link: str, floor: float) -> str:
+    text = str(operand.shape if isinstance(operand, Tensor) else operand)
+    if link == "identity":
+        return text
+    return f"{link.capitalize()}({text}, floor={floor})" if floor else f"{link.capitalize()}({text})"
 
 
 def _as_number(parameter: object, family: str, slot: int) -> float | None:
