@@ -1,16 +1,20 @@
 """`nll`: link, likelihood, mask, weight and reduction in one kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.distributions import Distribution
 
 from fusednll.distributions.base import FusedDistribution
+from fusednll.distributions.fused import FROM_TORCH
+from fusednll.distributions.joint import Joint
+from fusednll.distributions.unfused import unfused_loss
 from fusednll.weighted import weighted_loss
 
 
 def nll(
-    distribution: Any,
+    distribution: Distribution | Joint,
     target: Any,
     mask: Any = None,
     weight: Any = None,
@@ -24,6 +28,8 @@ def nll(
     """The negative log-likelihood of `target` under `distribution`.
 
     Args:
+        distribution: any `Distribution`. This package's families, and torch's classes for them, are fused.
+            For a `Joint`, the result is the sum of `nll_by_output`.
         mask: bool. An element that is False here adds exactly 0 to the loss and its gradients.
         weight: non-negative, and gets no gradient. An element of weight 0 is dropped like a masked one.
         ignore_nan: drops the elements whose target is NaN.
@@ -35,8 +41,44 @@ def nll(
         group: a process group. The mean divides by the group's average total weight, so that DDP's averaged
             gradient is the single-process one.
     """
-    if not isinstance(distribution, FusedDistribution):
-        raise TypeError(f"distribution must be a Distribution, not {type(distribution).__name__}")
-    return weighted_loss(
-        distribution, target, mask, weight, ignore_nan, dim, reduction, constant, beta, group
-    )
+    if isinstance(distribution, FusedDistribution):
+        fused = distribution
+    elif type(distribution) in FROM_TORCH:
+        fused = FROM_TORCH[type(distribution)](distribution)
+    elif isinstance(distribution, Distribution):
+        return unfused_loss(
+            distribution, target, mask, weight, ignore_nan, dim, reduction, constant, beta, group
+        )
+    elif isinstance(distribution, Joint):
+        options = {"ignore_nan": ignore_nan, "dim": dim, "reduction": reduction, "constant": constant}
+        return _total(nll_by_output(distribution, target, mask, weight, **options, beta=beta, group=group))
+    else:
+        raise TypeError(f"distribution must be a Distribution or a Joint, not {type(distribution).__name__}")
+    return weighted_loss(fused, target, mask, weight, ignore_nan, dim, reduction, constant, beta, group)
+
+
+def nll_by_output(
+    joint: Joint, target: Mapping[str, Tensor], mask: Any = None, weight: Any = None, **options: Any
+) -> dict[str, Tensor]:
+    """Each output's `nll`. Train on their sum and log them one by one, with no second pass.
+
+    Each option of `nll` is one value for all the outputs, or a dict of values for those that it names.
+    """
+    if not isinstance(joint, Joint):
+        raise TypeError(f"joint must be a Joint, not {type(joint).__name__}")
+    losses = {}
+    for name, arguments in joint.arguments_by_output(target, mask=mask, weight=weight, **options).items():
+        try:
+            losses[name] = nll(joint[name], **arguments)
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"output {name!r}: {error}") from error
+    return losses
+
+
+def _total(losses: dict[str, Tensor]) -> Tensor:
+    first, *others = losses.values()
+    if any(loss.shape != first.shape for loss in others):
+        shapes = {name: tuple(loss.shape) for name, loss in losses.items()}
+        raise ValueError(f"dim and reduction must leave the outputs' losses one shape, not {shapes}")
+    return sum(others, first)
