@@ -4,6 +4,8 @@ import torch  # noqa: F401  # First, so that the native module shares torch's Op
 
 from fusednll.backends.errors import check_errors
 from fusednll.backends.selection import backend
+from fusednll.calibration import calibration_curve, calibration_error, central_interval, coverage
+from fusednll.distributions.categorical import Categorical
 from fusednll.distributions.fused import (
     Exponential,
     Gamma,
@@ -14,16 +16,19 @@ from fusednll.distributions.fused import (
     StudentT,
     VonMises,
 )
+from fusednll.distributions.joint import Joint
 from fusednll.dropins import gaussian_nll_loss, poisson_nll_loss
-from fusednll.loss import nll
+from fusednll.loss import nll, nll_by_output
 from fusednll.modules import GaussianNLLLoss, LikelihoodLoss, PoissonNLLLoss
 from fusednll.parameters import Exp, Softplus, chunk, unbind
 
 __all__ = [
+    "Categorical",
     "Exp",
     "Exponential",
     "Gamma",
     "GaussianNLLLoss",
+    "Joint",
     "Laplace",
     "LikelihoodLoss",
     "NegativeBinomial",
@@ -34,10 +39,15 @@ __all__ = [
     "StudentT",
     "VonMises",
     "backend",
+    "calibration_curve",
+    "calibration_error",
+    "central_interval",
     "check_errors",
     "chunk",
+    "coverage",
     "gaussian_nll_loss",
     "nll",
+    "nll_by_output",
     "poisson_nll_loss",
     "unbind",
 ]

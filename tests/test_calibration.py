@@ -1,0 +1,130 @@
+"""Intervals, coverage and calibration error."""
+
+import math
+import subprocess
+import sys
+
+import pytest
+import torch
+from scipy import stats
+from torch import distributions as torchs
+from torch.testing import assert_close
+
+import fusednll as fn
+
+# Each takes a positive tensor, and comes with scipy's counterpart.
+CONTINUOUS = {
+    "normal": (lambda x: fn.Normal(x, var=x), lambda x: stats.norm(x, x**0.5)),
+    "laplace": (lambda x: fn.Laplace(1, x), lambda x: stats.laplace(1, x)),
+    "student_t": (lambda x: fn.StudentT(3, x, 2), lambda x: stats.t(3, x, 2)),
+    "exponential": (fn.Exponential, lambda x: stats.expon(scale=1 / x)),
+    "gamma": (lambda x: fn.Gamma(x, 2), lambda x: stats.gamma(x, scale=0.5)),
+    "von_mises": (lambda x: fn.VonMises(3, x), lambda x: stats.vonmises(x, 3)),
+    "log_normal": (lambda x: torchs.LogNormal(0, x), stats.lognorm),
+}
+COUNTS = {
+    "poisson": (lambda x: fn.Poisson(x, exposure=0.3), lambda x: stats.poisson(0.3 * x)),
+    "negative_binomial": (lambda x: fn.NegativeBinomial(x, 2), lambda x: stats.nbinom(2, 2 / (2 + x))),
+}
+FAMILIES = CONTINUOUS | COUNTS
+SIZE = 20_000
+NOISE = 2 / math.sqrt(SIZE)  # Four standard errors of a share, at most.
+
+
+def sampled(name):
+    distribution = FAMILIES[name][0](torch.rand(SIZE) + 0.5)
+    return distribution, distribution.sample()
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_intervals_are_scipys(name):
+    ours, scipys = FAMILIES[name]
+    x = torch.tensor([0.5, 2.0, 9.0], dtype=torch.float64)
+    expected = [torch.tensor(end) for end in scipys(x.numpy()).interval(0.8)]
+    assert_close(list(fn.central_interval(ours(x), 0.8)), expected)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_true_model_is_calibrated(name):
+    distribution, target = sampled(name)
+    assert fn.calibration_error(distribution, target) < NOISE / 2
+    assert fn.calibration_curve(distribution, target, [0.1, 0.7]).tolist() == pytest.approx(
+        [0.1, 0.7], abs=NOISE
+    )
+
+
+@pytest.mark.parametrize("name", CONTINUOUS)
+def test_continuous_coverage_is_the_level(name):
+    assert fn.coverage(*sampled(name), 0.8).item() == pytest.approx(0.8, abs=NOISE)
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_count_coverage_includes_both_ends(name):
+    distribution, target = sampled(name)
+    lower, upper = fn.central_interval(distribution, 0.8)
+    covered = fn.coverage(distribution, target.long(), 0.8)
+    assert_close(covered, ((lower <= target) & (target <= upper)).float().mean())
+    assert covered > 0.8
+
+
+def test_wrong_models_are_told_apart():
+    overdispersed = fn.NegativeBinomial(5, 0.7).sample((SIZE,))
+    assert fn.calibration_error(fn.Poisson(5), overdispersed) > 0.1
+    assert fn.calibration_error(fn.Normal(100, std=1), torch.zeros(3)).item() == pytest.approx(0.5)
+
+
+def test_angles_may_have_any_winding():
+    distribution, target = sampled("von_mises")
+    wound = target.double() + math.tau * torch.randint(-3, 3, target.shape).double()
+    assert_close(
+        fn.calibration_curve(distribution, wound),
+        fn.calibration_curve(distribution, target),
+        rtol=0,
+        atol=2 / SIZE,
+    )
+
+
+@pytest.mark.parametrize("family", [fn.Poisson, fn.Exponential])
+def test_dropped_elements_do_not_count(family):
+    rate, target = torch.tensor([1.0, -1.0, 2.0, 3.0]), torch.tensor([1.0, 1.0, math.nan, 2.0])
+    actual = fn.calibration_curve(family(rate), target, mask=rate > 0, ignore_nan=True)
+    assert_close(actual, fn.calibration_curve(family(rate[::3]), target[::3]))
+    assert fn.coverage(family(rate), target, 0.5, mask=rate > 0).isnan()
+
+
+def test_independent_is_judged_by_component():
+    distribution, target = sampled("normal")
+    assert fn.coverage(torchs.Independent(distribution, 1), target, 0.5) == fn.coverage(
+        distribution, target, 0.5
+    )
+
+
+@pytest.mark.parametrize(
+    ("error", "match", "call"),
+    [
+        (ValueError, "level must lie", lambda: fn.central_interval(fn.Poisson(1), 90)),
+        (ValueError, "probabilities must", lambda: fn.calibration_curve(fn.Poisson(1), torch.ones(2), [0])),
+        (ValueError, "scale has entries", lambda: fn.central_interval(fn.Laplace(0, -torch.ones(2)), 0.9)),
+        (
+            ValueError,
+            "ordered, scalar",
+            lambda: fn.central_interval(fn.Categorical(logits=torch.ones(2)), 0.9),
+        ),
+        (
+            ValueError,
+            "target of shape",
+            lambda: fn.coverage(fn.Poisson(torch.ones(2)), torch.ones(2, 1), 0.9),
+        ),
+        (TypeError, "distribution must be", lambda: fn.central_interval(fn.Joint(a=fn.Poisson(1)), 0.9)),
+        (NotImplementedError, "implement icdf", lambda: fn.central_interval(torchs.Beta(1.0, 1.0), 0.9)),
+    ],
+)
+def test_bad_arguments(error, match, call):
+    with pytest.raises(error, match=match):
+        call()
+
+
+@pytest.mark.slow
+def test_importing_fusednll_leaves_scipy_alone():
+    code = "import sys, fusednll; print('scipy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

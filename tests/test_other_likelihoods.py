@@ -1,0 +1,236 @@
+"""`nll` of Categorical, of torch's own classes, and of distributions that it has never seen."""
+
+import math
+from unittest import mock
+
+import pytest
+import torch
+from torch import distributions as torchs
+from torch.distributions import constraints
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+import fusednll as fn
+from tests.support.backends import raises_domain_error
+
+UNCHECKED = {"validate_args": False}
+
+
+class Rayleigh(torchs.Distribution):
+    """A user's class that declares neither its support nor its parameters."""
+
+    def __init__(self, scale):
+        self.scale = scale
+        super().__init__(scale.shape, **UNCHECKED)
+
+    def sample(self):
+        return torch.rand(self.batch_shape) + 0.5
+
+    def log_prob(self, value):
+        return (value / self.scale**2).log() - (value / self.scale) ** 2 / 2
+
+
+class DeclaredRayleigh(Rayleigh):
+    arg_constraints = {"scale": constraints.positive}  # noqa: RUF012
+    support = constraints.positive
+
+
+# Each takes raw values of shape (batch, 3). Dropped NaN parameters are harmless to the first group.
+PROTECTED = {
+    "cauchy": lambda x: torchs.Cauchy(x[:, 0], x[:, 1] + 9, **UNCHECKED),
+    "beta": lambda x: torchs.Beta(x[:, 0] + 9, x[:, 1] + 9, **UNCHECKED),
+    "bernoulli": lambda x: torchs.Bernoulli(logits=x[:, 0], **UNCHECKED),
+    "binomial": lambda x: torchs.Binomial(5, logits=x[:, 0], **UNCHECKED),
+    "uniform": lambda x: torchs.Uniform(x[:, 0] - 9, x[:, 1] + 9, **UNCHECKED),
+    "log_normal": lambda x: torchs.LogNormal(x[:, 0], x[:, 1] / 9 + 1, **UNCHECKED),
+    "dirichlet": lambda x: torchs.Dirichlet(x + 9, **UNCHECKED),
+    "multivariate": lambda x: torchs.MultivariateNormal(x, scale_tril=(x + 9).diag_embed(), **UNCHECKED),
+    "independent": lambda x: torchs.Independent(torchs.Normal(x, x[0] + 9, **UNCHECKED), 1),
+    "independent_fused": lambda x: torchs.Independent(fn.Normal(x, std=fn.Exp(x[0])), 1),
+    "mixture": lambda x: torchs.MixtureSameFamily(fn.Categorical(logits=x), fn.Gamma(fn.Exp(x, 1), 2.0)),
+    "categorical": lambda x: fn.Categorical(logits=x),
+    "declared": lambda x: DeclaredRayleigh(x[:, 0] + 9),
+}
+UNFUSED = PROTECTED | {
+    "torch_categorical": lambda x: torchs.Categorical(logits=x),
+    "one_hot": lambda x: torchs.OneHotCategorical(logits=x),
+    "multinomial": lambda x: torchs.Multinomial(4, logits=x),
+    "pareto": lambda x: torchs.Pareto(x[:, 0] + 9, x[:, 1] + 9),
+    "weibull": lambda x: torchs.Weibull(x[:, 0].exp(), x[:, 1].exp() + 1),
+    "shifted": lambda x: torchs.TransformedDistribution(
+        torchs.Exponential(x[:, 0].exp()), torchs.AffineTransform(5, 1)
+    ),
+    "undeclared": lambda x: Rayleigh(x[:, 0].exp()),
+}
+MASK = torch.tensor([True, False, True, True, False, True])
+
+
+def with_gradient(loss, raw):
+    return loss, torch.autograd.grad(loss.sum(), raw)
+
+
+def spoiled(tensor, value=math.nan):
+    return tensor.detach().index_put((~MASK,), tensor.new_tensor(value))
+
+
+@pytest.mark.parametrize("name", UNFUSED)
+@pytest.mark.parametrize(
+    "dropping", [{"mask": MASK}, {"weight": MASK.float()}, {"ignore_nan": True}], ids=lambda x: next(iter(x))
+)
+def test_dropped_nan_targets_are_harmless(name, dropping):
+    raw = torch.randn(6, 3, requires_grad=True)
+    target = UNFUSED[name](raw).sample().float()
+    actual = fn.nll(UNFUSED[name](raw), spoiled(target), **dropping)
+    expected = -UNFUSED[name](raw).log_prob(target)[MASK].mean()
+    assert_close(with_gradient(actual, raw), with_gradient(expected, raw))
+
+
+@pytest.mark.parametrize("name", PROTECTED)
+def test_dropped_nan_parameters_are_harmless(name):
+    raw = torch.randn(6, 3, requires_grad=True)
+    target, broken = PROTECTED[name](raw).sample().float(), spoiled(raw).requires_grad_()
+    actual = fn.nll(PROTECTED[name](broken), spoiled(target), mask=MASK)
+    expected = -PROTECTED[name](raw).log_prob(target)[MASK].mean()
+    assert_close(with_gradient(actual, broken), with_gradient(expected, raw))
+
+
+@pytest.mark.parametrize("name", UNFUSED)
+def test_nothing_kept_gives_zero(name):
+    raw = torch.randn(6, 3, requires_grad=True)
+    distribution = UNFUSED[name](raw)
+    loss = fn.nll(distribution, distribution.sample() * math.nan, ignore_nan=True)
+    assert_close(with_gradient(loss, raw), (torch.zeros(()), (torch.zeros(6, 3),)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["cauchy", "multivariate", "mixture", "categorical"])
+def test_options_with_more_targets_than_parameters(name):
+    raw = torch.randn(6, 3, requires_grad=True)
+    target, mask, weight = UNFUSED[name](raw).sample((4,)), torch.rand(4, 6) < 0.7, torch.rand(6)
+    losses = -UNFUSED[name](raw).log_prob(target) * mask * weight
+    for options, expected in [
+        ({"reduction": "none"}, losses),
+        ({"reduction": "sum", "dim": 0}, losses.sum(0)),
+        ({"dim": -1}, losses.sum(-1) / (mask * weight).sum(-1)),
+    ]:
+        assert_close(fn.nll(UNFUSED[name](raw), target, mask, weight, **options), expected)
+
+
+def test_one_nan_drops_its_whole_event():
+    distribution, target = torchs.Independent(fn.Normal(torch.zeros(2, 3), std=1), 1), torch.ones(2, 3)
+    target[0, 1] = math.nan
+    assert_close(fn.nll(distribution, target, ignore_nan=True), -distribution.log_prob(target)[1])
+
+
+def test_a_shared_parameter_of_the_batchs_shape_is_left_alone():
+    class Pooled(DeclaredRayleigh):
+        def log_prob(self, value):
+            return Rayleigh(self.scale.mean()).log_prob(value)
+
+    distribution, target = Pooled(torch.rand(6) + 1), torch.rand(6)
+    assert_close(fn.nll(distribution, target, mask=MASK), -distribution.log_prob(target)[MASK].mean())
+
+
+def test_the_distribution_and_the_random_state_are_untouched():
+    distribution = torchs.Cauchy(torch.randn(6), 1.0)
+    loc, state = distribution.loc, torch.get_rng_state()
+    fn.nll(distribution, torch.zeros(6), mask=MASK)
+    assert distribution.loc is loc and torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda a, b: torchs.Poisson(a + b),
+        lambda a, b: torchs.Exponential(a + b),
+        lambda a, b: torchs.StudentT(a, b, a + b),
+        lambda a, b: torchs.NegativeBinomial(a, logits=b),
+        lambda a, b: torchs.NegativeBinomial(a, probs=b / 2),
+        torchs.Normal,
+        torchs.Laplace,
+        torchs.Gamma,
+        torchs.VonMises,
+    ],
+)
+def test_torchs_classes_take_the_fused_path(build):
+    raw, target = (torch.rand(2, 6) + 0.5).requires_grad_(), torch.arange(1.0, 7.0)
+    distribution = build(*raw)
+    with mock.patch.object(type(distribution), "log_prob", side_effect=AssertionError):
+        actual = fn.nll(distribution, spoiled(target), mask=MASK)
+    expected = -build(*raw).log_prob(target)[MASK].mean()
+    assert_close(with_gradient(actual, raw), with_gradient(expected, raw))
+
+
+def test_a_subclass_keeps_its_own_log_prob():
+    class Tempered(torchs.Normal):
+        def log_prob(self, value):
+            return super().log_prob(value) / 2
+
+    target = torch.randn(6)
+    assert_close(fn.nll(Tempered(0.0, 1.0), target), fn.nll(torchs.Normal(0.0, 1.0), target) / 2)
+
+
+def test_categorical_is_cross_entropy(backend):
+    logits = torch.randn(6, 4, device=backend.device, requires_grad=True)
+    target = spoiled(torch.randint(4, (6,)), -100).to(backend.device)
+    actual = fn.nll(fn.Categorical(logits=logits), target, mask=target != -100)
+    assert_close(with_gradient(actual, logits), with_gradient(F.cross_entropy(logits, target), logits))
+
+
+def test_categorical_is_torchs_distribution():
+    logits = torch.randn(6, 4)
+    ours, theirs = fn.Categorical(logits=logits), torchs.Categorical(logits=logits)
+    for read in (
+        lambda d: (d.logits, d.probs, d.mode, d.entropy(), d.enumerate_support()),
+        lambda d: d.expand((2, 6)).log_prob(torch.tensor(1)),
+        lambda d: torchs.kl_divergence(d, torchs.Categorical(torch.ones(4))),
+    ):
+        assert_close(read(ours), read(theirs))
+
+
+def test_categorical_computes_half_logits_in_float32():
+    logits, target = torch.randn(6, 4).bfloat16(), torch.randint(4, (6,))
+    assert_close(fn.nll(fn.Categorical(logits=logits), target), F.cross_entropy(logits.float(), target))
+
+
+def test_categorical_gives_no_plausible_loss_for_a_kept_non_class():
+    distribution = fn.Categorical(logits=torch.zeros(3, 4))
+    losses = fn.nll(distribution, torch.tensor([1.0, 1.5, math.nan]), reduction="none")
+    assert losses.isnan().tolist() == [False, True, True]
+    with raises_domain_error("target has negative"):
+        fn.nll(distribution, torch.tensor([0, -100, 1]))
+    with pytest.raises(IndexError, match="Target 4"):
+        fn.nll(distribution, torch.tensor([0, 4, 1]))
+
+
+@pytest.mark.parametrize(
+    ("error", "match", "call"),
+    [
+        (TypeError, "distribution must be", lambda d: fn.nll(torch.ones(6), torch.ones(6))),
+        (TypeError, "target must be a Tensor", lambda d: fn.nll(d, 1.0)),
+        (ValueError, r"target of shape \(6, 1\)", lambda d: fn.nll(d, torch.ones(6, 1))),
+        (ValueError, "event_shape", lambda d: fn.nll(torchs.Independent(d, 1), torch.ones(5))),
+        (TypeError, "mask must be bool", lambda d: fn.nll(d, torch.ones(6), mask=torch.ones(6))),
+        (ValueError, "weight has negative", lambda d: fn.nll(d, torch.ones(6), weight=-torch.ones(6))),
+        (ValueError, "beta is for Normal", lambda d: fn.nll(d, torch.ones(6), beta=0.5)),
+        (TypeError, "logits must be floating", lambda d: fn.Categorical(logits=torch.ones(3).long())),
+        (ValueError, "logits needs", lambda d: fn.Categorical(logits=torch.ones(()))),
+    ],
+)
+def test_bad_arguments(error, match, call):
+    with pytest.raises(error, match=match):
+        call(torchs.Cauchy(torch.zeros(6), 1.0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["categorical", "cauchy", "independent_fused", "log_normal"])
+def test_compiled(name):
+    def loss(raw, target):
+        return fn.nll(UNFUSED[name](raw), target, ignore_nan=True)
+
+    raw = torch.randn(6, 3, requires_grad=True)
+    target = spoiled(UNFUSED[name](raw).sample().float())
+    # An older compiler cannot list an object's attributes, so it breaks the graph.
+    whole = name == "categorical" or torch.__version__ >= "2.14"
+    torch.compiler.reset()
+    compiled = torch.compile(loss, fullgraph=whole, backend="aot_eager")
+    assert_close(with_gradient(compiled(raw, target), raw), with_gradient(loss(raw, target), raw))
