@@ -50,9 +50,9 @@ def _offset(axes: Axes, index: tl.tensor) -> tl.tensor:
 @device_function
 def _locate(view: View, row: tl.tensor, column: tl.tensor) -> tl.tensor:
     pointer = view.data
-    if view.rows is not None:
+    if len(view.rows.strides) > 0:
         pointer = pointer + _offset(view.rows, row)
-    if view.columns is not None:
+    if len(view.columns.strides) > 0:
         pointer = pointer + _offset(view.columns, column)
     return pointer
 
@@ -61,12 +61,12 @@ def _locate(view: View, row: tl.tensor, column: tl.tensor) -> tl.tensor:
 def load(view: View, tile: Tile, dtype: tl.constexpr, masked: tl.constexpr) -> tl.tensor:
     """The result broadcasts to the tile. Places outside the matrix hold 1, which no formula minds."""
     pointer = _locate(view, tile.row, tile.column)
-    if not masked or (view.rows is None and view.columns is None):
+    if not masked or len(view.rows.strides) + len(view.columns.strides) == 0:
         value = decode(tl.load(pointer), dtype)
     else:
-        if view.rows is None:
+        if len(view.rows.strides) == 0:
             mask = tile.column < tile.column_end
-        elif view.columns is None:
+        elif len(view.columns.strides) == 0:
             mask = tile.row < tile.row_end
         else:
             mask = inside(tile)

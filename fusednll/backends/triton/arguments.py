@@ -12,18 +12,18 @@ MASK, WEIGHT, TOTAL_WEIGHT, UPSTREAM = map(tl.constexpr, range(_native.MASK, _na
 
 
 class Axes(NamedTuple):
-    """Maps an index to an offset, innermost axis first."""
+    """Maps an index to an offset, innermost axis first. With no axes, every index has offset 0."""
 
     sizes: tuple[int, ...]  # Without the outermost, which no offset depends on.
     strides: tuple[int, ...]
 
 
 class View(NamedTuple):
-    """A tensor as a matrix. It is constant along a direction whose axes are None."""
+    """A tensor as a matrix."""
 
     data: Any  # A tensor, which a kernel sees as a pointer.
-    rows: Axes | None
-    columns: Axes | None
+    rows: Axes
+    columns: Axes
 
 
 # Kernels are compiled for each value of the next two, so neither holds a size or a float.

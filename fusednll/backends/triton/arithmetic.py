@@ -98,7 +98,7 @@ def scale(x: tl.tensor, n: tl.tensor) -> tl.tensor:
 
 @device_function
 def split(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """x = mantissa 2^exponent with the mantissa in [0.75, 1.5). A log x that is not finite is the exponent."""
+    """x = mantissa 2^exponent with the mantissa in [0.75, 1.5). Any non-finite log x is in the exponent."""
     width: tl.constexpr = x.dtype.fp_mantissa_width
     three_quarters: tl.constexpr = (2 * x.dtype.exponent_bias - 1) << (width - 1)  # Its bits.
     subnormal = x < tiny(x.dtype)

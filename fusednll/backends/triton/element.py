@@ -89,6 +89,7 @@ def evaluate(
     flag: tl.tensor,
 ) -> tl.tuple:
     """From a tile of each source to one of each output. The compiler drops the outputs that nobody uses."""
+    target: tl.constexpr = formula.parameters
     # `factor` is the element's share of the result, or NaN if it holds a value that must not pass unnoticed.
     if _is_weighted(formula):
         values, kept = _drop(values, formula)
@@ -98,16 +99,17 @@ def evaluate(
     else:
         factor = tl.full(values[0].shape, 1, values[0].dtype)
     if formula.finite_inputs:
-        for source in tl.static_range(formula.parameters + 1):
+        for source in tl.static_range(target + 1):
             if formula.given[source]:
                 factor = fma(values[source], 0.0, factor)  # NaN if the input is not finite.
     if _has_domain(formula):
         factor = _check_domain(values, factor, formula, tile, flag)
 
-    parameters: tl.tuple = ()
-    for slot in tl.static_range(formula.parameters):
-        parameters += (apply_link(values[slot], options.floors[slot], formula, slot),)
-    terms = family(parameters, values[formula.parameters], options.scalar, formula)
+    # Not with +=, under which Triton 3.6 forgets the names of the fields.
+    parameters = [
+        apply_link(values[slot], options.floors[slot], formula, slot) for slot in (0, 1, 2)[:target]
+    ]
+    terms = family(parameters, values[target], options.scalar, formula)
 
     results: tl.tuple = (terms[0] * factor,)
     factor *= values[UPSTREAM] * options.gradient_scale

@@ -24,7 +24,7 @@ def _read(
     sources: tl.tuple, numbers: tl.tuple, tile: Tile, dtype: tl.constexpr, masked: tl.constexpr
 ) -> tl.tuple:
     values: tl.tuple = ()
-    for source in tl.static_range(len(sources)):
+    for source in tl.static_range(len(numbers)):
         if sources[source] is None:
             value = tl.full((tile.row.shape[0], tile.column.shape[1]), numbers[source], dtype)
         else:
@@ -36,7 +36,7 @@ def _read(
 
 @device_function
 def _write(outputs: tl.tuple, values: tl.tuple, tile: Tile, mask: tl.tensor, layout: tl.constexpr) -> None:
-    for output in tl.static_range(len(outputs)):
+    for output in tl.static_range(len(layout.sums)):
         if layout.sums[output] == "none":
             store(outputs[output], tile.row, tile.column, values[output], mask)
 
@@ -88,7 +88,7 @@ def elements_kernel(
     )
     scales: tl.tuple = (tl.full((), loss_scale, tl.float64),)
     sums: tl.tuple = ()
-    for output in tl.static_range(len(outputs)):
+    for output in tl.static_range(len(layout.sums)):
         scales += (1.0,)
         sums += (empty_sum(layout, output),)
 
@@ -118,14 +118,14 @@ def elements_kernel(
             else:
                 _write(outputs, results, tile, inside(tile), layout)
             updated: tl.tuple = ()
-            for output in tl.static_range(len(outputs)):
+            for output in tl.static_range(len(layout.sums)):
                 updated += (accumulate(sums[output], results[output], tile, is_full, layout, output),)
             sums = updated
             step += 1
 
         band = Tile(top + down, across, row_end, columns)
         unfinished: tl.tuple = ()
-        for output in tl.static_range(len(outputs)):
+        for output in tl.static_range(len(layout.sums)):
             if layout.sums[output] == "row":
                 emit_rows(outputs[output], sums[output], scales[output], band, column_block)
                 unfinished += (empty_sum(layout, output),)
@@ -136,7 +136,7 @@ def elements_kernel(
 
     # A block that sums columns is one tile wide.
     strip = Tile(down, first_step * layout.tile_columns + across, row_end, columns)
-    for output in tl.static_range(len(outputs)):
+    for output in tl.static_range(len(layout.sums)):
         if layout.sums[output] == "column":
             emit_columns(outputs[output], sums[output], scales[output], strip, row_block)
         elif layout.sums[output] == "total":

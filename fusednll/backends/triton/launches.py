@@ -18,22 +18,15 @@ from fusednll.backends.triton.sums import PACK
 from fusednll.call import Call, Gradients, Operands, source_names
 from fusednll.families import FAMILIES
 
+_WARPS = 4
 # Implicit contraction would depend on which outputs are wanted, and so would the bits.
-OPTIONS = {"num_warps": 4, "enable_fp_fusion": False}
-
-# Both are indexed by `in_double`. A GPU thread takes 8 elements, which is 16 bytes of the narrowest floats.
-# The interpreter's time goes by operations and hardly by elements, so it gets few, large tiles.
-if INTERPRETED:
-    _TILES = (8192, 8192)
-    _TILINGS = [_native.Tiling(PACK.value, tile, strip=1024, grain=4096, max_blocks=4) for tile in _TILES]
-else:
-    _TILES = (1024, 512)
-    _TILINGS = [_native.Tiling(PACK.value, tile, strip=256, grain=4096, max_blocks=8192) for tile in _TILES]
+OPTIONS = {"num_warps": _WARPS, "enable_fp_fusion": False}
 
 # Half of int32's range leaves room for the last block's overhang. The interpreter checks every 32-bit
 # operation for overflow, so 64 bits are faster there.
 _WIDE_FROM = 0 if INTERPRETED else 1 << 30
 
+_PARTIALS_TILE = 1024
 _MAX_PARAMETERS = _native.MASK - 1
 _UNIT_STRIDE = Axes((), (1,))
 
@@ -59,10 +52,11 @@ def launches(
     numbers = [1.0 if x is None or isinstance(x, Tensor) else x for x in sources]
     witness, guess, seen = recheck or (None, math.nan, None)
     outputs = (loss, *gradients)
-    tile = _TILES[plan.in_double]
+    has_halves = 2 in [x.itemsize for x in sources[:inputs] if isinstance(x, Tensor)]
+    tile, tiling = _tiling(call.family, plan.in_double, has_halves)
 
     queue = []
-    for launch in plan.schedule(loss, gradients, _TILINGS[plan.in_double]):
+    for launch in plan.schedule(loss, gradients, tiling):
         rows, columns, block_rows, block_columns, row_blocks, column_blocks, tile_columns = launch.grid()
         reach = plan.elements
 
@@ -102,6 +96,19 @@ def launches(
     return queue
 
 
+@functools.cache
+def _tiling(family: str, in_double: bool, has_halves: bool) -> tuple[int, _native.Tiling]:
+    """The elements in a tile, and how the plan should cut the work."""
+    if INTERPRETED:  # Its time goes by operations and hardly by elements, so it gets few, large tiles.
+        tile, strip, max_blocks = 8192, 1024, 4
+    else:
+        # A thread takes 16 bytes of the narrowest input. The long formulas, which are those that a compiler
+        # may not trace, have no registers for 8 elements and are bound by arithmetic anyway.
+        per_thread = 2 if in_double else 8 if has_halves and FAMILIES[family].traceable else 4
+        tile, strip, max_blocks = 32 * _WARPS * per_thread, 256, 8192
+    return tile, _native.Tiling(PACK.value, tile, strip, grain=4096, max_blocks=max_blocks)
+
+
 def _number_sources(plan: _native.Plan, inputs: int) -> Operands:
     """The operands and the upstream gradient, in the kernels' numbering."""
     operands = plan.operands
@@ -139,9 +146,7 @@ _layout = functools.cache(Layout)
 
 
 @functools.lru_cache(maxsize=1024)
-def _split(
-    axes: tuple[tuple[int, ...], tuple[int, ...]], columns: int
-) -> tuple[Axes | None, Axes | None, int]:
+def _split(axes: tuple[tuple[int, ...], tuple[int, ...]], columns: int) -> tuple[Axes, Axes, int]:
     """A view's axes over rows and over columns, and its largest offset.
 
     Rows and columns are then located apart, and the compiler can see when a row is contiguous.
@@ -157,9 +162,9 @@ def _split(
     return _axes(outer), _axes(inner), sum((size - 1) * stride for size, stride in inner + outer)
 
 
-def _axes(pairs: list[tuple[int, int]]) -> Axes | None:
+def _axes(pairs: list[tuple[int, int]]) -> Axes:
     if not any(stride for _, stride in pairs):
-        return None
+        return Axes((), ())
     sizes, strides = zip(*pairs, strict=True)
     return Axes(sizes[:-1], strides)
 
@@ -167,8 +172,8 @@ def _axes(pairs: list[tuple[int, int]]) -> Axes | None:
 def _add_partials(
     partials: View, output: View, parts: int, results: int, scale: float, witness: Tensor | None, guess: float
 ) -> Launch:
-    tile = _TILES[False]
     # Narrow tiles spread few results over many blocks. The shape depends on `parts` and `results` alone.
     tile_results = 1 if results == 1 else 16 if parts > 16 else 256
-    arguments = (partials, output, parts, results, scale, witness, guess, tile // tile_results, tile_results)
+    tile_parts = _PARTIALS_TILE // tile_results
+    arguments = (partials, output, parts, results, scale, witness, guess, tile_parts, tile_results)
     return Launch(add_partials_kernel, triton.cdiv(results, tile_results), arguments)

@@ -2,16 +2,8 @@
 
 import triton.language as tl
 
-from fusednll.backends.triton.arithmetic import (
-    at_least,
-    divide,
-    fma,
-)
-from fusednll.backends.triton.elementary import (
-    LOG_2PI,
-    exp,
-    log,
-)
+from fusednll.backends.triton.arithmetic import at_least, divide, fma
+from fusednll.backends.triton.elementary import LOG_2PI, exp, log
 from fusednll.backends.triton.families.poisson import poisson_terms
 from fusednll.backends.triton.language import device_function
 

@@ -2,14 +2,9 @@
 
 import triton.language as tl
 
-from fusednll.backends.triton.arithmetic import (
-    fma,
-)
+from fusednll.backends.triton.arithmetic import fma
 from fusednll.backends.triton.language import device_function
-from fusednll.backends.triton.parameter import (
-    log_of,
-    log_slope,
-)
+from fusednll.backends.triton.parameter import log_of, log_slope
 
 
 @device_function

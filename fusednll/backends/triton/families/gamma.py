@@ -2,22 +2,11 @@
 
 import triton.language as tl
 
-from fusednll.backends.triton.arithmetic import (
-    divide,
-    fma,
-    tiny,
-)
-from fusednll.backends.triton.elementary import (
-    log,
-    log_or,
-)
+from fusednll.backends.triton.arithmetic import divide, fma, tiny
+from fusednll.backends.triton.elementary import log, log_or
 from fusednll.backends.triton.families.poisson import poisson_terms
 from fusednll.backends.triton.language import device_function
-from fusednll.backends.triton.parameter import (
-    Parameter,
-    log_of,
-    log_slope,
-)
+from fusednll.backends.triton.parameter import Parameter, log_of, log_slope
 
 
 @device_function

@@ -2,15 +2,9 @@
 
 import triton.language as tl
 
-from fusednll.backends.triton.elementary import (
-    LOG_2,
-)
+from fusednll.backends.triton.elementary import LOG_2
 from fusednll.backends.triton.language import device_function
-from fusednll.backends.triton.parameter import (
-    inverse,
-    log_of,
-    log_slope,
-)
+from fusednll.backends.triton.parameter import inverse, log_of, log_slope
 
 
 @device_function

@@ -9,25 +9,8 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from fusednll.backends.triton.arithmetic import (
-    anywhere,
-    at_most,
-    divide,
-    fma,
-    huge,
-    out_of_range,
-    tiny,
-    xmul,
-)
-from fusednll.backends.triton.elementary import (
-    LOG_2PI,
-    Log1p,
-    log,
-    log1p,
-    log1p_or,
-    log_or,
-    softplus,
-)
+from fusednll.backends.triton.arithmetic import anywhere, at_most, divide, fma, huge, out_of_range, tiny, xmul
+from fusednll.backends.triton.elementary import LOG_2PI, Log1p, log, log1p, log1p_or, log_or, softplus
 from fusednll.backends.triton.language import device_function
 from fusednll.backends.triton.parameter import (
     Parameter,

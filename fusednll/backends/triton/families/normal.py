@@ -2,19 +2,10 @@
 
 import triton.language as tl
 
-from fusednll.backends.triton.arithmetic import (
-    xmul,
-)
-from fusednll.backends.triton.elementary import (
-    LOG_2PI,
-    exp,
-)
+from fusednll.backends.triton.arithmetic import divide, xmul
+from fusednll.backends.triton.elementary import LOG_2PI, exp
 from fusednll.backends.triton.language import device_function
-from fusednll.backends.triton.parameter import (
-    inverse,
-    log_of,
-    log_slope,
-)
+from fusednll.backends.triton.parameter import inverse, log_of, log_slope
 
 
 @device_function
@@ -24,7 +15,7 @@ def _normal(
     """The scale parameter is std^power."""
     loc, scale = parameters
     error, inverse_scale = y - loc.value, inverse(scale)
-    scaled = xmul(error, inverse_scale)
+    scaled = tl.where(error == 0, 0.0, error * inverse_scale if power == 1 else divide(error, scale.value))
     pull = xmul(scaled, inverse_scale) if power == 1 else scaled  # error / var
     half_square = 0.5 * scaled * (scaled if power == 1 else error)
     log_std = log_of(scale) * (1 / power)

@@ -4,29 +4,11 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from fusednll.backends.triton.arithmetic import (
-    anywhere,
-    at_least,
-    divide,
-    fma,
-    out_of_range,
-    xmul,
-)
-from fusednll.backends.triton.elementary import (
-    LOG_2PI,
-    log,
-    log_or,
-)
+from fusednll.backends.triton.arithmetic import anywhere, at_least, divide, fma, out_of_range, xmul
+from fusednll.backends.triton.elementary import LOG_2PI, log, log_or
 from fusednll.backends.triton.language import device_function
-from fusednll.backends.triton.parameter import (
-    careful_log_mean,
-    log_of,
-    mean_gradient,
-)
-from fusednll.backends.triton.special import (
-    digamma_remainder,
-    stirling_remainder,
-)
+from fusednll.backends.triton.parameter import careful_log_mean, log_of, mean_gradient
+from fusednll.backends.triton.special import digamma_remainder, stirling_remainder
 
 
 class PoissonTerms(NamedTuple):

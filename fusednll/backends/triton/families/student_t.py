@@ -5,32 +5,11 @@ log(scale) + log(n pi) / 2 + lgamma(n / 2) - lgamma((n + 1) / 2) + (n + 1) / 2 l
 
 import triton.language as tl
 
-from fusednll.backends.triton.arithmetic import (
-    anywhere,
-    divide,
-    fma,
-    huge,
-    xmul,
-)
-from fusednll.backends.triton.elementary import (
-    LOG_2,
-    LOG_2PI,
-    log,
-    log1p,
-    log_or,
-    softplus,
-)
+from fusednll.backends.triton.arithmetic import anywhere, divide, fma, huge, xmul
+from fusednll.backends.triton.elementary import LOG_2, LOG_2PI, log, log1p, log_or, softplus
 from fusednll.backends.triton.language import device_function
-from fusednll.backends.triton.parameter import (
-    Parameter,
-    inverse,
-    log_of,
-    log_slope,
-)
-from fusednll.backends.triton.special import (
-    half_step_remainder,
-    half_step_remainder_slope,
-)
+from fusednll.backends.triton.parameter import Parameter, inverse, log_of, log_slope
+from fusednll.backends.triton.special import half_step_remainder, half_step_remainder_slope
 
 
 @device_function
@@ -55,6 +34,7 @@ def student_t(parameters: tl.tuple, y: tl.tensor, scalar: tl.tensor, formula: tl
         from_logs = softplus(2 * (log(tl.abs(error)) - log_scale) - log_of(df))
         tail = tl.where(overflowed, from_logs.value, tail)
         share = tl.where(overflowed, from_logs.slope, share)
+        rest = tl.where(overflowed, 1 - share, rest)
         pull = tl.where(overflowed, divide((n + 1) * share, error), pull)
 
     u = divide(2.0, n + 2)
@@ -66,4 +46,4 @@ def student_t(parameters: tl.tuple, y: tl.tensor, scalar: tl.tensor, formula: tl
     df_gradient = 0.5 * fma(
         tail_less_share + half_step_remainder_slope(u), df.slope, -log_slope(df) * (share + divide(u, n + 1))
     )
-    return loss, df_gradient, -pull * loc.slope, fma(-share, n + 1, 1.0) * log_slope(scale), pull
+    return loss, df_gradient, -pull * loc.slope, fma(-share, n, rest) * log_slope(scale), pull

@@ -2,17 +2,10 @@
 
 import triton.language as tl
 
-from fusednll.backends.triton.arithmetic import (
-    fma,
-)
-from fusednll.backends.triton.elementary import (
-    LOG_2PI,
-    half_angle,
-)
+from fusednll.backends.triton.arithmetic import fma
+from fusednll.backends.triton.elementary import LOG_2PI, half_angle
 from fusednll.backends.triton.language import device_function
-from fusednll.backends.triton.special import (
-    bessel,
-)
+from fusednll.backends.triton.special import bessel
 
 
 @device_function
