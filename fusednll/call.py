@@ -32,6 +32,11 @@ def operand_names(family: str) -> tuple[str, ...]:
     return (*FAMILIES[family].inputs, "mask", "weight", "the mean's denominator")
 
 
+def spanning_tensors(call: Call, operands: Operands) -> list[torch.Tensor]:
+    """Those that broadcast to the elements, which leaves out the total weight."""
+    return [x for x in operands[: len(FAMILIES[call.family].parameters) + 3] if isinstance(x, torch.Tensor)]
+
+
 def source_names(family: str) -> tuple[str, ...]:
     """The same in the kernels' numbering, which pads the inputs and adds the upstream gradient."""
     names, inputs = operand_names(family), len(FAMILIES[family].inputs)

@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from fusednll import _native
-from fusednll.backends import reference
 from fusednll.backends.interface import Backend
 from fusednll.call import Call, Gradients, Operand, Operands, recipe
+from fusednll.engine import fallback
 from fusednll.engine.context import is_intercepted, is_transformed, saved_tensors_are_hooked
 from fusednll.engine.forecast import forecast
 from fusednll.engine.packing import Packing
@@ -63,8 +64,8 @@ class FusedLoss(torch.autograd.Function):
         call, backend, packing, numbers, history = ctx.job
         needed = ctx.needs_input_grad[1:]
         arguments = tuple([number if x is None else x for x, number in zip(ctx.saved_tensors, numbers)])  # noqa: B905
-        if torch.compiler.is_compiling():
-            return None, *_backward_indirectly(call, packing, arguments, upstream, needed)
+        if is_dynamo_compiling():
+            return None, *fallback.gradients(call, packing, arguments, upstream, needed)
 
         # Taken off ctx, so that autograd can adopt the buffers without a copy and a second backward gets new ones.
         gradients, guess = ctx.__dict__.pop("early", (None, math.nan))
@@ -72,20 +73,13 @@ class FusedLoss(torch.autograd.Function):
         if not (torch.is_grad_enabled() or is_transformed() or is_intercepted()):
             operands = arguments if packing is None else packing.restore_parts(arguments)
             plan = _native.plan(recipe(call), operands, upstream)
-        if plan is None:
-            return None, *_backward_indirectly(call, packing, arguments, upstream, needed)
+        if plan is None:  # A higher derivative, tracing, or a batched or unreadable tensor.
+            return None, *fallback.gradients(call, packing, arguments, upstream, needed)
 
         gradients = gradients or _empty_gradients(arguments, needed)
         outputs = gradients if packing is None else packing.split_gradients(gradients)
         backend.run(call, plan, None, outputs, history and history.recheck(upstream, guess))
         return None, *gradients
-
-
-def _backward_indirectly(
-    call: Call, packing: Packing | None, arguments: Operands, upstream: Tensor, needed: Sequence[bool]
-) -> Gradients:
-    """For higher derivatives, batched or unreadable upstream gradients, and tracing."""
-    return reference.gradients(call, arguments, upstream, needed, packing.restore_parts if packing else tuple)
 
 
 # Function.apply's Python wrapper only prepares for torch.func, which never gets here.

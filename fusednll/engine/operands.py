@@ -2,9 +2,19 @@
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 
-from fusednll.call import Call, Operands, operand_names
+from fusednll.call import Call, Operand, Operands, operand_names
 from fusednll.families import FAMILIES
+
+
+def has_own_dispatch(operand: Operand) -> bool:
+    """True for tensor subclasses that know torch's operators but not ours."""
+    if type(operand) is Tensor or not isinstance(operand, Tensor):
+        return False
+    is_traced = isinstance(operand, FakeTensor | FunctionalTensor)
+    return not is_traced and type(operand).__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 def reconcile(call: Call, operands: Operands) -> Operands:
@@ -24,6 +34,8 @@ def reconcile(call: Call, operands: Operands) -> Operands:
                 raise RuntimeError(
                     f"{other_name} of shape {tuple(other.shape)} and {name} of shape {tuple(x.shape)} do not broadcast"
                 )
+    if all(x.device == device for _, x in tensors):
+        return operands
     return tuple(_moved(x, device) if isinstance(x, Tensor) and x.device != device else x for x in operands)
 
 

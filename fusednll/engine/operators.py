@@ -1,194 +1,121 @@
-"""The losses as torch.library operators, for torch.compile, export and dispatch modes.
+"""`fusednll::nll`, the operator that torch.compile and export record. It expands to the kernels or the formula.
 
-Exported programs name these operators and their arguments, so a schema may only gain arguments with defaults.
+Stored programs name it and its arguments, so its schema may only gain arguments with defaults.
 """
 
-from collections.abc import Sequence
+import math
+import zlib
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor, is_fake
-from torch._subclasses.functional_tensor import FunctionalTensor
+from torch._subclasses.fake_tensor import is_fake
+from torch.autograd import forward_ad
 
-from fusednll import _native
-from fusednll.backends import errors, reference, selection
-from fusednll.backends.interface import Backend
-from fusednll.call import Call, Operand, Operands, recipe
+from fusednll.backends import reference, selection
+from fusednll.call import Call, Operands, spanning_tensors
+from fusednll.engine import fallback
 from fusednll.engine.context import is_transformed
+from fusednll.engine.description import decode, encode
+from fusednll.engine.kernel_operators import nll_forward
+from fusednll.engine.operands import reconcile
+from fusednll.engine.packing import Packing, encode_split
 from fusednll.families import FAMILIES
 
 # Below this many elements an operator's fixed cost exceeds its gain, so a compiler gets the formula to fuse.
 TRACE_BELOW = 1 << 13
+_FLOAT32_REACH = 8  # How many times further that holds for a formula that need not be traced in float64.
 
-_DESCRIPTION = (
-    "Tensor?[] tensors, int[] number_slots, float[] numbers, str family, ScalarType dtype, str reduction, "
-    "str constant, float scalar, int[]? dims, str links, float[] floors, bool ignore_nan, bool quiet"
-)
+
+def _checksum(*patterns: str) -> int:
+    package = Path(__file__).parents[1]
+    return zlib.crc32(b"".join(path.read_bytes() for each in patterns for path in sorted(package.glob(each))))
+
+
+# torch.compile's on-disk caches know an operator by its name and arguments, not by what it expands to.
+_REVISION = _checksum("engine/*.py", "backends/reference/*.py", "families.py")
+
 _library = torch.library.Library("fusednll", "FRAGMENT")
-_library.define(f"nll({_DESCRIPTION}) -> Tensor")
-_library.define(f"nll_forward({_DESCRIPTION}) -> Tensor")
-_library.define(f"nll_backward(Tensor upstream, bool[] needed, {_DESCRIPTION}) -> Tensor[]")
+_library.define(
+    "nll(Tensor[] tensors, str roles, float[] numbers, str family, ScalarType dtype, str reduction, "
+    "str constant, float scalar, int[]? dims, str links, float[] floors, bool ignore_nan, bool quiet, "
+    "int[] split, str backend, int revision) -> Tensor",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+_nll = torch.ops.fusednll.nll.default
+_FIELDS = [argument.name for argument in _nll._schema.arguments[1:]]
 
 
-def accepts(operand: Operand) -> bool:
-    """False for tensor subclasses with their own dispatch, which know torch's operators but not these."""
-    if not isinstance(operand, Tensor) or isinstance(operand, FakeTensor | FunctionalTensor):
-        return True
-    return type(operand) is Tensor or type(operand).__torch_dispatch__ is Tensor.__torch_dispatch__
-
-
-def evaluate(call: Call, operands: Operands) -> Tensor:
-    slots = [slot for slot, x in enumerate(operands) if x is not None and not isinstance(x, Tensor)]
-    return torch.ops.fusednll.nll.default(
-        [x if isinstance(x, Tensor) else None for x in operands],
-        slots,
-        [operands[slot] for slot in slots],
+def evaluate(
+    call: Call, operands: Operands, packing: Packing | None = None, head: Tensor | None = None
+) -> Tensor:
+    roles = ["none" if x is None else "tensor" if isinstance(x, Tensor) else "number" for x in operands]
+    split: list[int] = []
+    if packing is not None:
+        for part, slot in packing.slots.items():
+            roles[slot] = str(part)
+        operands, split = packing.replace_parts(operands, head), encode_split(packing.split)
+    return _nll(
+        [x for x in operands if isinstance(x, Tensor)],
+        " ".join(roles),
+        [x for x in operands if x is not None and not isinstance(x, Tensor)],
         *call[:6],
         " ".join(call.links),
         *call[7:],
+        split,
+        _recorded_backend(),
+        _REVISION,
     )
 
 
-def _decode(
-    tensors: list[Operand], slots: list[int], numbers: list[float], *fields: Any
-) -> tuple[Call, Operands]:
-    family, dtype, reduction, constant, scalar, dims, links, floors, ignore_nan, quiet = fields
-    dims = None if dims is None else tuple(dims)
-    call = Call(
-        family,
-        dtype,
-        reduction,
-        constant,
-        scalar,
-        dims,
-        tuple(links.split()),
-        tuple(floors),
-        ignore_nan,
-        quiet,
-    )
-    operands = list(tensors)
-    for slot, number in zip(slots, numbers, strict=True):
-        operands[slot] = number
-    return call, tuple(operands)
+def _recorded_backend() -> str:
+    """Part of the graph, so that backward uses it too. An exported program chooses when it runs."""
+    if forward_ad._current_level >= 0:  # Once in a graph, a dual level no longer shows in Python.
+        return "reference"
+    return "" if torch.compiler.is_exporting() else selection.request.name or ""
 
 
-def _tensors(call: Call, operands: Operands) -> list[Tensor]:
-    """Those that span the elements, which leaves out the total weight."""
-    return [x for x in operands[: len(FAMILIES[call.family].inputs) + 2] if isinstance(x, Tensor)]
+def _expand(tensors: list[Tensor], *values: Any) -> Tensor:
+    fields = dict(zip(_FIELDS, values, strict=True))
+    del fields["revision"]
+    text = encode(fields | {"dtype": str(fields["dtype"]).removeprefix("torch.")})
+    description = decode(text)
+    call, operands = description.call, description.operands(tensors)
+
+    reconciled = reconcile(call, operands)
+    if reconciled is not operands:
+        return evaluate(call, reconciled)
+    # For an operator, torch would copy a tensor with the negative bit before the guard could see it.
+    if is_transformed() or description.backend == "reference" or any(x.is_neg() for x in tensors):
+        return fallback.evaluate(call, operands)
+    if not description.backend and (dtype := _type_to_trace_in(call, operands)):
+        return reference.evaluate(call, operands, dtype)
+    return nll_forward(tensors, text)
 
 
-def _is_worth_tracing(call: Call, tensors: list[Tensor]) -> bool:
-    if not (FAMILIES[call.family].traceable and is_fake(tensors[0])) or torch.compiler.is_exporting():
-        return False
-    if selection.request.name or any(x.dtype is torch.float64 for x in tensors):
-        return False
+def _type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
+    """None if the kernels are the better choice."""
+    family, tensors = FAMILIES[call.family], spanning_tensors(call, operands)
+    if not (family.traceable and is_fake(tensors[0])) or torch.compiler.is_exporting():
+        return None
+    if any(x.dtype is torch.float64 for x in tensors):  # The formula has no wider type to cancel in.
+        return None
+
+    # Only torch's own formulas meet the accuracy bound in float32: links overflow, and Stirling's term cancels.
+    limits = torch.finfo(torch.float32)
+    numbers = [x for x in (call.scalar, *operands) if isinstance(x, float) and x != 0]
+    is_plain = family.drop_in and call.constant != "stirling"
+    if is_plain and all(limits.tiny <= abs(x) <= limits.max for x in numbers):
+        dtype, limit = torch.float32, _FLOAT32_REACH * TRACE_BELOW
+    else:
+        dtype, limit = torch.float64, TRACE_BELOW
+
     # The example's size decides, with no guard: both choices are right for any size, so none needs a recompile.
-    sizes = [x.numel() for x in tensors]
-    hints = [size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes]
-    return all(hint is not None and hint < TRACE_BELOW for hint in hints)
+    elements = math.prod(torch.broadcast_shapes(*[x.shape for x in tensors]))
+    hint = elements.node.hint if isinstance(elements, torch.SymInt) else elements
+    return dtype if hint is not None and hint < limit else None
 
 
-def _nll(*description: Any) -> Tensor:
-    call, operands = _decode(*description)
-    if (
-        is_transformed()
-        or selection.request.name == "reference"
-        or _is_worth_tracing(call, _tensors(call, operands))
-    ):
-        return reference.evaluate(call, operands)
-    return torch.ops.fusednll.nll_forward.default(*description)
-
-
-def _empty_loss(call: Call, operands: Operands) -> Tensor:
-    """A layout that can be told from symbolic shapes: a full-size operand's, if nothing is reduced."""
-    tensors = _tensors(call, operands)
-    if call.reduction != "none" and call.dims is None:
-        return tensors[0].new_empty((), dtype=call.dtype)
-    shape = torch.broadcast_shapes(*[x.shape for x in tensors])
-    if call.dims is not None:
-        shape = torch.Size([shape[dim] for dim in range(-len(shape), 0) if dim not in call.dims])
-    elif like := [x for x in tensors if x.shape == shape]:
-        return torch.empty_like(like[0], dtype=call.dtype)
-    return tensors[0].new_empty(shape, dtype=call.dtype)
-
-
-def _find_kernel(
-    call: Call, operands: Operands, upstream: Tensor | None
-) -> tuple[Backend, _native.Plan] | None:
-    plan = _native.plan(recipe(call), operands, upstream)
-    backend = plan and selection.resolve(selection.request.name, plan.device)
-    return (backend, plan) if backend and plan else None
-
-
-def _forward(*description: Any) -> Tensor:
-    call, operands = _decode(*description)
-    loss = _empty_loss(call, operands)
-    if (found := _find_kernel(call, operands, None)) is None:
-        return loss.copy_(reference.evaluate(call, operands))
-    if not call.quiet:
-        errors.raise_pending()
-    found[0].run(call, found[1], loss, ())
-    return loss
-
-
-def _empty_gradients(
-    upstream: Tensor, needed: Sequence[bool], tensors: list[Tensor], *rest: Any
-) -> list[Tensor]:
-    return [torch.empty_like(x) for x, need in zip(tensors, needed, strict=True) if need]
-
-
-def _spread(gradients: Sequence[Tensor], needed: Sequence[bool]) -> tuple[Tensor | None, ...]:
-    remaining = list(gradients)
-    return tuple([remaining.pop(0) if need else None for need in needed])
-
-
-def _backward(upstream: Tensor, needed: list[bool], *description: Any) -> list[Tensor]:
-    call, operands = _decode(*description)
-    gradients = _empty_gradients(upstream, needed, *description)
-    outputs = _spread(gradients, needed)
-    if (found := _find_kernel(call, operands, upstream)) is not None:
-        found[0].run(call, found[1], None, outputs)
-        return gradients
-    for output, gradient in zip(outputs, reference.gradients(call, operands, upstream, needed), strict=True):
-        if output is not None and gradient is not None:
-            output.copy_(gradient)
-    return gradients
-
-
-class _OperatorLoss(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, rest: tuple[Any, ...], *tensors: Tensor | None) -> Tensor:
-        ctx.save_for_backward(*tensors)
-        ctx.rest = rest
-        return torch.ops.fusednll.nll_forward.default(tensors, *rest)
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        description, needed = (ctx.saved_tensors, *ctx.rest), ctx.needs_input_grad[1:]
-        if (
-            torch.is_grad_enabled()
-            or is_transformed()
-            or torch._C._functorch.is_legacy_batchedtensor(upstream)
-        ):
-            return None, *reference.gradients(*_decode(*description), upstream, needed)
-        return None, *_spread(torch.ops.fusednll.nll_backward.default(upstream, needed, *description), needed)
-
-
-def _differentiable_forward(keys: torch.DispatchKeySet, tensors: list[Tensor | None], *rest: Any) -> Tensor:
-    if is_transformed():
-        return reference.evaluate(*_decode(tensors, *rest))
-    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors):
-        return _OperatorLoss.apply(rest, *tensors)
-    return torch.ops.fusednll.nll_forward.default.redispatch(
-        keys & torch._C._after_autograd_keyset, tensors, *rest
-    )
-
-
-_library.impl("nll", _nll, "CompositeImplicitAutograd")
-_library.impl("nll", _nll, "FuncTorchBatchedDecomposition")
-_library.impl("nll_forward", _differentiable_forward, "Autograd", with_keyset=True)
-_library.impl("nll_forward", _forward, "CompositeExplicitAutograd")
-_library.impl("nll_backward", _backward, "CompositeExplicitAutograd")
-torch.library.register_fake("fusednll::nll_forward", lambda *args: _empty_loss(*_decode(*args)), lib=_library)
-torch.library.register_fake("fusednll::nll_backward", _empty_gradients, lib=_library)
+_library.impl("nll", _expand, "CompositeImplicitAutograd")
+_library.impl("nll", _expand, "FuncTorchBatchedDecomposition")

@@ -1,17 +1,31 @@
 """Parameters that are parts of one tensor, the head, and get one gradient of its shape."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
+import torch
 from torch import Tensor
 
 from fusednll.call import Gradients, Operands
+
+Split: TypeAlias = Callable[[Tensor], Sequence[Tensor]]  # A partial of torch.chunk or torch.unbind.
+
+
+def encode_split(split: Split) -> list[int]:
+    """For an operator's arguments: the dimension and then, unless it unbinds, the number of chunks."""
+    assert isinstance(split, partial)
+    return [split.keywords[name] for name in ("dim", "chunks") if name in split.keywords]
+
+
+def decode_split(dim: int, chunks: int | None = None) -> Split:
+    return partial(torch.unbind, dim=dim) if chunks is None else partial(torch.chunk, chunks=chunks, dim=dim)
 
 
 class Packing(NamedTuple):
     """Autograd is given the operands without the parts, and the head after them."""
 
-    split: Callable[[Tensor], Sequence[Tensor]]
+    split: Split
     slots: dict[int, int]  # From a part's number to the operand that it is.
 
     def replace_parts(self, operands: Operands, head: Tensor | None) -> Operands:

@@ -2,13 +2,14 @@
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from fusednll import _native
 from fusednll.backends import errors, reference, selection
 from fusednll.call import Call, Operands, recipe
-from fusednll.engine import autograd, operators, sharded
+from fusednll.engine import autograd, fallback, operators, sharded
 from fusednll.engine.context import is_intercepted, is_transformed
-from fusednll.engine.operands import reconcile
+from fusednll.engine.operands import has_own_dispatch, reconcile
 from fusednll.engine.packing import Packing
 
 
@@ -16,11 +17,11 @@ def evaluate(
     call: Call, operands: Operands, packing: Packing | None = None, head: Tensor | None = None
 ) -> Tensor:
     """`packing` says which operands were cut from `head`, whose gradient can then be written in one piece."""
-    if torch.compiler.is_compiling() or is_transformed() or is_intercepted():
-        return _evaluate_indirectly(call, operands)
+    if is_dynamo_compiling() or is_transformed() or is_intercepted():
+        return _evaluate_indirectly(call, operands, packing, head)
     plan = _native.plan(recipe(call), operands, None)
     if plan is None:
-        return _evaluate_indirectly(call, operands)
+        return _evaluate_indirectly(call, operands, packing, head)
     backend = selection.resolve(selection.request.name, plan.device)
     if backend is None:
         return reference.evaluate(call, operands)
@@ -36,10 +37,12 @@ def evaluate(
     return autograd.apply((call, backend, plan, packing), *operands)
 
 
-def _evaluate_indirectly(call: Call, operands: Operands) -> Tensor:
-    if any(sharded.is_sharded(operand) for operand in operands):
-        return sharded.evaluate(call, operands, evaluate)
-    operands = reconcile(call, operands)
-    if is_transformed() or not all(operators.accepts(operand) for operand in operands):
-        return reference.evaluate(call, operands)
-    return operators.evaluate(call, operands)
+def _evaluate_indirectly(
+    call: Call, operands: Operands, packing: Packing | None, head: Tensor | None
+) -> Tensor:
+    if any(has_own_dispatch(operand) for operand in operands):
+        if any(sharded.is_sharded(operand) for operand in operands):
+            return sharded.evaluate(call, operands, packing, head, evaluate)
+    elif is_dynamo_compiling() or not is_transformed():
+        return operators.evaluate(call, operands, packing, head)
+    return fallback.evaluate(call, reconcile(call, operands))

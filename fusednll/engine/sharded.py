@@ -7,21 +7,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusednll.call import Call, Operand, Operands, operand_names
+from fusednll.call import Call, Operand, Operands, operand_names, spanning_tensors
+from fusednll.engine.packing import Packing
 from fusednll.families import FAMILIES
 
 
 def is_sharded(operand: Operand) -> bool:
     """Told without importing torch.distributed.tensor, which is slow."""
-    return type(operand) is not Tensor and hasattr(operand, "placements")
+    return hasattr(operand, "placements")
 
 
-def evaluate(call: Call, operands: Operands, evaluate_locally: Callable[[Call, Operands], Tensor]) -> Tensor:
+def evaluate(
+    call: Call,
+    operands: Operands,
+    packing: Packing | None,
+    head: Any,
+    evaluate_locally: Callable[..., Tensor],
+) -> Tensor:
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
     family = FAMILIES[call.family]
     total_slot = len(family.inputs) + 2
-    spanning = [x for x in operands[:total_slot] if isinstance(x, Tensor)]
+    spanning = spanning_tensors(call, operands)
     distributed = [x for x in spanning if isinstance(x, DTensor)]
     mesh, shape = distributed[0].device_mesh, torch.broadcast_shapes(*[x.shape for x in spanning])
 
@@ -58,10 +65,23 @@ def evaluate(call: Call, operands: Operands, evaluate_locally: Callable[[Call, O
         x = x.redistribute(mesh, placements(x.shape, dims, Replicate()))
         return x.to_local(grad_placements=placements(x.shape, dims, Partial()))
 
+    def is_cut_with_head(part: Any) -> bool:
+        """Whether its shard, and its gradient's, is the same part of the head's shard."""
+        return (
+            isinstance(part, DTensor)
+            and list(part.placements) == placements(part.shape, every, None)
+            and [x.is_shard() for x in part.placements] == [not x.is_replicate() for x in head.placements]
+        )
+
     local_call = call
     if call.reduction != "none":  # A shard's sum may not fit a half type even though the mean does.
         local_call = call._replace(reduction="sum", dtype=torch.promote_types(call.dtype, torch.float32))
-    local = evaluate_locally(local_call, tuple([localise(slot, x) for slot, x in enumerate(operands)]))
+    if packing is not None and all(is_cut_with_head(operands[slot]) for slot in packing.slots.values()):
+        head = head.to_local()
+        others = [localise(slot, x) for slot, x in enumerate(packing.replace_parts(operands, None)[:-1])]
+        local = evaluate_locally(local_call, packing.restore_parts((*others, head)), packing, head)
+    else:
+        local = evaluate_locally(local_call, tuple([localise(slot, x) for slot, x in enumerate(operands)]))
 
     loss_shape = torch.Size([shape[dim] for dim in kept])
     strides = tuple([math.prod(loss_shape[dim + 1 :]) for dim in range(len(kept))])

@@ -12,11 +12,13 @@ from fusednll.call import Call, Gradients, Operands
 from fusednll.families import FAMILIES
 
 
-def evaluate(call: Call, operands: Operands) -> Tensor:
+def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64) -> Tensor:
+    """Computes the elements in `dtype`, and their sum in the widest type that the device has."""
     family = FAMILIES[call.family]
     count = len(family.inputs)
     device = next(operand.device for operand in operands if isinstance(operand, Tensor))
-    dtype = torch.float32 if device.type == "mps" else torch.float64
+    widest = torch.float32 if device.type == "mps" else torch.float64
+    dtype = min(dtype, widest, key=lambda each: each.itemsize)
     inputs = [
         operand.to(dtype)
         if isinstance(operand, Tensor)
@@ -51,7 +53,7 @@ def evaluate(call: Call, operands: Operands) -> Tensor:
     loss = formula(call.family)(call, *parameters, inputs[-1]) * factor
     if kept is not None:
         loss = torch.where(kept, loss, 0)
-    loss = _reduce(call, loss, total).to(call.dtype)
+    loss = _reduce(call, loss.to(widest), total).to(call.dtype)
 
     if call.quiet:
         return loss

@@ -1,0 +1,137 @@
+"""torch.export, the other tracers, and the operators that they record."""
+
+import io
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+from tests.support.backends import CPU, GPU, raises_domain_error
+from tests.training.cases import CHUNKED, GAUSSIAN, MASKED, UNREDUCED, assert_same_bits, gradients, outcome
+
+DEVICE = GPU or CPU
+
+
+class Wrapped(torch.nn.Module):
+    def __init__(self, loss):
+        super().__init__()
+        self.loss = loss
+
+    def forward(self, *inputs):
+        return self.loss(*inputs)
+
+
+def export(case, **options):
+    inputs, rows = tuple(case.inputs(DEVICE)), torch.export.Dim("rows", min=2)
+    shapes = (tuple({0: rows} for _ in inputs),)
+    return torch.export.export(Wrapped(case.fused), inputs, dynamic_shapes=shapes, **options)
+
+
+def saved_and_loaded(program):
+    torch.export.save(program, buffer := io.BytesIO())
+    buffer.seek(0)
+    return torch.export.load(buffer)
+
+
+def assert_trains_like_eager(program, case):
+    inputs = case.inputs(DEVICE, rows=11)
+    assert_same_bits(outcome(program.module(), inputs), outcome(case.fused, inputs))
+
+
+@pytest.mark.slow
+def test_an_exported_program_is_saved_loaded_and_trained_at_another_size(case):
+    assert_trains_like_eager(saved_and_loaded(export(case)), case)
+
+
+@pytest.mark.slow
+def test_strict_export():
+    assert_trains_like_eager(export(CHUNKED, strict=True), CHUNKED)
+
+
+@pytest.mark.slow
+def test_a_decomposed_program():
+    program, inputs = saved_and_loaded(export(CHUNKED).run_decompositions()), CHUNKED.inputs(DEVICE, rows=11)
+    assert_close(outcome(program.module(), inputs), outcome(CHUNKED.formula, inputs))
+
+
+@pytest.mark.slow
+def test_an_exported_program_checks_its_variance():
+    x, var, y = GAUSSIAN.inputs(DEVICE)
+    with raises_domain_error("var has negative"):
+        export(GAUSSIAN).module()(x, -var, y)
+
+
+def test_make_fx_records_forward_and_backward(each_kind, case):
+    def step(*inputs):
+        return outcome(case.fused, inputs, 0.3)
+
+    graph, inputs = make_fx(step)(*case.inputs(each_kind.device)), case.inputs(each_kind.device)
+    with torch.no_grad():
+        found = graph(*inputs)
+    assert_same_bits(found, step(*inputs))
+
+
+@pytest.mark.parametrize("options", [{"pre_dispatch": True}, {"tracing_mode": "symbolic"}], ids=str)
+def test_make_fx_in_its_other_modes(options):
+    graph, inputs = make_fx(MASKED.fused, **options)(*MASKED.inputs(DEVICE)), MASKED.inputs(DEVICE)
+    assert_close(outcome(graph, inputs), outcome(MASKED.formula, inputs))
+
+
+def test_a_recorded_backward_can_be_differentiated():
+    def penalty(step, inputs):
+        return gradients(step(*inputs).square().sum(), inputs)
+
+    def first_gradient(loss):
+        return lambda *inputs: gradients(loss(*inputs), inputs, create_graph=loss is MASKED.formula)[0]
+
+    inputs = MASKED.inputs(DEVICE, dtype=torch.float64)
+    graph = make_fx(first_gradient(MASKED.fused))(*inputs)
+    assert_close(penalty(graph, inputs), penalty(first_gradient(MASKED.formula), inputs))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace.*")
+@pytest.mark.parametrize("case", [GAUSSIAN, CHUNKED], ids=str)
+def test_jit_trace(case):
+    traced, inputs = torch.jit.trace(case.fused, tuple(case.inputs(DEVICE))), case.inputs(DEVICE)
+    assert_close(outcome(traced, inputs), outcome(case.formula, inputs))
+
+
+def test_meta_and_fake_tensors(case):
+    def described(tensors):
+        return [(x.shape, x.dtype) for x in tensors]
+
+    inputs = case.inputs(dtype=torch.bfloat16)
+    expected = described(outcome(case.fused, inputs))
+    assert described(outcome(case.fused, case.inputs("meta", dtype=torch.bfloat16))) == expected
+    with FakeTensorMode() as mode:
+        assert described(outcome(case.fused, [mode.from_tensor(x) for x in inputs])) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [CHUNKED, UNREDUCED], ids=str)
+def test_opcheck(case):
+    calls = []
+
+    class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator.namespace == "fusednll":
+                calls.append((operator, args))
+            return operator(*args, **(kwargs or {}))
+
+    with Recorder():
+        outcome(
+            case.fused,
+            [x.detach().t().contiguous().t().requires_grad_(x.requires_grad) for x in case.inputs(DEVICE)],
+        )
+    assert {operator.name() for operator, _ in calls} == {"fusednll::nll_forward", "fusednll::nll_backward"}
+    for operator, args in calls[-2:]:
+        torch.library.opcheck(operator, args)
+
+
+@pytest.mark.slow
+def test_opcheck_of_the_domain_check():
+    verdict = torch.tensor(False, device=DEVICE)
+    results = torch.library.opcheck(torch.ops.fusednll.report.default, (verdict, "gaussian_nll", "var"))
+    assert set(results.values()) == {"SUCCESS"}

@@ -1,0 +1,55 @@
+"""A step allocates its gradients and little else."""
+
+import itertools
+
+import pytest
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from tests.training.cases import COLUMNS, GAUSSIAN, REDUCED, gradients
+
+MIB = 1 << 20
+
+
+def peak_extra_bytes(step, device):
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        step()
+        return torch.cuda.max_memory_allocated(device) - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recorded:
+        step()
+    events = [event for event in recorded.profiler.kineto_results.events() if event.name() == "[memory]"]
+    return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())))
+
+
+@pytest.fixture
+def real_kernel(each_kind):
+    if each_kind.emulated or each_kind.name == "reference":
+        pytest.skip("needs kernels that run at full speed")
+    return each_kind
+
+
+@pytest.mark.parametrize(
+    ("count", "upstream"), [(1, 1.0), (1, 0.3), (2, 1.0)], ids=["hit", "miss", "two_passes"]
+)
+@pytest.mark.parametrize("case", REDUCED, ids=str)
+def test_peak_extra_memory_is_the_gradients(real_kernel, case, count, upstream):
+    # Few enough rows that a loss for each is small, and enough that a float32 temporary exceeds the allowance.
+    inputs = case.inputs(real_kernel.device, rows=3 * MIB // 2 // 4 // COLUMNS, dtype=torch.bfloat16)
+    with real_kernel.passes(count), torch.autocast(real_kernel.device.type, torch.bfloat16):
+        peak = peak_extra_bytes(lambda: gradients(case.fused(*inputs), inputs, upstream), real_kernel.device)
+    assert 0 <= peak - sum(x.nbytes for x in inputs[: case.learned]) <= MIB
+
+
+def test_autograd_adopts_the_early_gradients_without_a_copy(real_kernel):
+    inputs = GAUSSIAN.inputs(real_kernel.device, rows=MIB // COLUMNS)
+    with real_kernel.passes(1):
+        loss = GAUSSIAN.fused(*inputs)
+    assert peak_extra_bytes(loss.backward, real_kernel.device) <= MIB
+
+
+def test_a_forward_without_gradients_holds_none(real_kernel):
+    inputs = GAUSSIAN.inputs(real_kernel.device, rows=MIB // COLUMNS)
+    with real_kernel.passes(1), torch.no_grad():
+        assert peak_extra_bytes(lambda: GAUSSIAN.fused(*inputs), real_kernel.device) <= MIB

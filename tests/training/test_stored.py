@@ -1,0 +1,55 @@
+"""Pickled modules and exported programs open in every later release, and mean the same."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tests.training.stored.programs import FOLDER, Losses, inputs, losses
+
+# From the formulas written out in plain torch: the losses, then their gradient summed over the rows.
+KNOWN = (
+    7.800926992,
+    6.805400527,
+    2.954465032,
+    5.550725665,
+    -2.022065467,
+    -2.419044817,
+    -4.650964081,
+    -1.537993203,
+    -2.329049571,
+    -7.51407092,
+)
+
+
+def assert_gives_the_known_values(function):
+    head, *data = inputs()
+    values = torch.cat([loss.reshape(-1) for loss in function(head, *data)])
+    (gradient,) = torch.autograd.grad(values.sum(), head)
+    assert_close(torch.cat([values, gradient.sum(0)]), torch.tensor(KNOWN, dtype=torch.float64))
+
+
+def test_stored_modules():
+    modules = torch.load(FOLDER / "modules.pt", weights_only=False)
+    assert_gives_the_known_values(lambda *tensors: losses(modules, *tensors))
+
+
+@pytest.mark.parametrize(
+    ("name", "operator"),
+    [("exported.pt2", "fusednll.nll.default"), ("decomposed.pt2", "fusednll.nll_forward.default")],
+)
+def test_stored_programs(name, operator):
+    program = torch.export.load(FOLDER / name)
+    assert operator in {str(node.target) for node in program.graph.nodes}
+    assert_gives_the_known_values(program.module())
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["copy", "pickle"]
+)
+def test_a_clone_of_modules_in_use(clone):
+    original = Losses()
+    original(*inputs())
+    assert_gives_the_known_values(clone(original))
