@@ -13,8 +13,9 @@ inline bool is_dense(const Launch& launch, int inputs) {
     return view.is_contiguous() && view.dtype == launch.sources[0].dtype &&
            reinterpret_cast<uintptr_t>(view.data) % 16 == 0;
   };
+  const View& upstream = launch.sources[kUpstream];
   bool dense = !launch.in_double && is_floating(launch.sources[0].dtype) && launch.grid.rows == 1 &&
-               (launch.sources[kUpstream].is_uniform() || streams(launch.sources[kUpstream]));
+               ((upstream.is_uniform() && is_floating(upstream.dtype)) || streams(upstream));
   for (int input = 0; input < inputs; ++input) dense = dense && streams(launch.sources[input]);
   for (int index = 0; index < kOutputCount; ++index) {
     const Output& output = launch.outputs[index];
@@ -24,22 +25,22 @@ inline bool is_dense(const Launch& launch, int inputs) {
   return dense;
 }
 
-using Kernel = void (*)(Launch);
-
-template <class F>
-Kernel choose_kernel(const Launch& launch) {
-  Kernel kernel = launch.in_double ? general_kernel<F, double> : general_kernel<F, float>;
+template <class F, class Start>
+void start_family(const Launch& launch, Start start) {
   if constexpr (F::kDropIn) {
-    if (!is_dense(launch, F::kInputs)) return kernel;
-    visit_floating(launch.sources[0].dtype, [&](auto element) {
-      using S = decltype(element);
-      if constexpr (sizeof(S) < sizeof(double)) {
-        kernel = launch.formula.constant == F::kFull ? dense_kernel<F, S, F::kFull>
-                                                     : dense_kernel<F, S, Constant::kDrop>;
-      }
-    });
+    if (is_dense(launch, F::kInputs)) {
+      return visit_floating(launch.sources[0].dtype, [&](auto element) {
+        using S = decltype(element);
+        if constexpr (sizeof(S) < sizeof(double)) {
+          const bool full = launch.formula.constant == F::kFull;
+          start(full ? dense_kernel<F, S, F::kFull> : dense_kernel<F, S, Constant::kDrop>,
+                launch.grid.blocks(), launch);
+        }
+      });
+    }
   }
-  return kernel;
+  start(launch.in_double ? general_kernel<F, double> : general_kernel<F, float>, launch.grid.blocks(), launch,
+        Routes(launch));
 }
 
 // How many threads share one result's partial sums: enough to fill the GPU, while few results leave it idle.
@@ -51,9 +52,7 @@ inline int partials_width(const Output& output) {
 
 template <class Start>
 void enqueue(const Launch& launch, Start start) {
-  Families::visit(launch.formula.family, [&](auto family) {
-    start(choose_kernel<decltype(family)>(launch), launch.grid.blocks(), launch);
-  });
+  Families::visit(launch.formula.family, [&](auto family) { start_family<decltype(family)>(launch, start); });
   Recheck recheck = launch.recheck;
   recheck.seen = nullptr;
   for (const Output& output : launch.outputs) {

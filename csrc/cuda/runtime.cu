@@ -25,8 +25,8 @@ std::string obstacle(int device) {
 }
 
 void run(const Launch& launch, int device, uintptr_t stream) {
-  check(cudaSetDevice(
-      device));  // This module has its own copy of the runtime, and a new thread has no context.
+  // This module has its own copy of the runtime, and a new thread has no context.
+  check(cudaSetDevice(device));
   enqueue(launch, [&](auto kernel, int64_t blocks, const auto&... arguments) {
     kernel<<<blocks, kThreads, 0, reinterpret_cast<cudaStream_t>(stream)>>>(arguments...);
     check(cudaGetLastError());

@@ -1,6 +1,8 @@
 // The CUDA runtime for CPU tensors: the real kernels on their real grids, with the keywords defined away.
 #include "cuda/runtime.h"
 
+#include <cmath>
+
 #include "threads.h"
 
 #define __device__
@@ -10,6 +12,8 @@
 #define __noinline__
 #define __launch_bounds__(...)
 #define __shared__ static
+#define __clz __builtin_clz
+#define __log2f __builtin_log2f
 #define threadIdx emulator::thread_index
 #define blockIdx emulator::block_index
 #define __syncthreads() emulator::synchronize_block(__LINE__)

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <numeric>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "cuda/runtime.h"
@@ -23,7 +24,7 @@ Index thread_index, block_index;
 namespace {
 
 using fusednll::cuda::kThreads;
-constexpr int kWarp = 32;
+constexpr int kWarp = 32, kWarps = kThreads / kWarp;
 
 struct Context {
   void* registers[5];
@@ -40,39 +41,25 @@ struct Fiber {
 struct Barrier {
   int waiting = 0, line = 0;
 
-  // True for the last of `size` threads.
-  bool arrive(int at_line, int size);
-};
+  void arrive(int at_line) {
+    if (waiting++ > 0 && at_line != line) fail("divergent barrier: threads wait at different lines");
+    line = at_line;
+  }
 
-struct Block {
-  Barrier all, warps[kThreads / kWarp];
-  int ready[kThreads], ready_count = 0, finished = 0;
-
-  void release(int first, int count) {
-    std::iota(ready + ready_count, ready + ready_count + count, first);
-    ready_count += count;
+  // True if all `size` threads wait here, and false if none does.
+  bool open(int size) {
+    if (waiting > 0 && waiting < size)
+      fail("divergent barrier: some threads wait for others that never come");
+    return std::exchange(waiting, 0) > 0;
   }
 };
 
 alignas(64) char stacks[kThreads][128 << 10];
 Fiber fibers[kThreads];
 Context scheduler;
-Block block;
+Barrier block_barrier, warp_barrier;
 const std::function<void()>* current_kernel;
 std::minstd_rand generator;
-
-[[noreturn]] void fail(const char* problem) {
-  std::fprintf(stderr, "CUDA emulator: %s, in block %u\n", problem, block_index.x);
-  __sanitizer_print_stack_trace();
-  std::abort();
-}
-
-bool Barrier::arrive(int at_line, int size) {
-  if (waiting > 0 && at_line != line) fail("divergent barrier: threads wait at different lines");
-  line = at_line;
-  waiting = (waiting + 1) % size;
-  return waiting == 0;
-}
 
 // swapcontext makes a system call, and ASan wipes the stack's shadow at each one. The builtins do neither.
 __attribute__((noipa, no_sanitize_address)) void jump(Context& to) { __builtin_longjmp(to.registers, 1); }
@@ -91,7 +78,7 @@ void yield() { switch_context(fibers[thread_index.x].context, scheduler); }
 
 void serve_launches() {
   __sanitizer_finish_switch_fiber(nullptr, &scheduler.stack, &scheduler.stack_size);
-  for (;; ++block.finished) {
+  for (;;) {
     yield();
     (*current_kernel)();
   }
@@ -109,26 +96,42 @@ void create_fibers() {
   }
 }
 
-// Half of the time the newest ready thread goes next, so that one warp can get far ahead of the others.
-int take_ready_thread(bool newest_first) {
-  const int choices = newest_first ? std::min(block.ready_count, kWarp) : block.ready_count;
-  std::swap(block.ready[block.ready_count - 1 - generator() % choices], block.ready[block.ready_count - 1]);
-  return block.ready[--block.ready_count];
+std::vector<unsigned> shuffled(int64_t count) {
+  std::vector<unsigned> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), generator);
+  return order;
+}
+
+// A warp runs all the way to the block's next barrier before another starts: the widest gap that CUDA allows.
+void run_warp(int warp) {
+  const std::vector<unsigned> lanes = shuffled(kWarp);
+  for (;;) {
+    for (const unsigned lane : lanes) {
+      thread_index.x = warp * kWarp + lane;
+      switch_context(scheduler, fibers[thread_index.x].context);
+    }
+    if (!warp_barrier.open(kWarp)) return;
+    for (int thread = warp * kWarp; thread < (warp + 1) * kWarp; ++thread) {
+      fibers[thread].received = fibers[thread ^ fibers[thread].distance].offered;
+    }
+  }
 }
 
 void run_block() {
   std::memset(shared_memory_begin, 0xff, shared_memory_end - shared_memory_begin);  // NaNs.
-  block = {};
-  block.release(0, kThreads);
-  const bool newest_first = generator() % 2;
-  while (block.ready_count > 0) {
-    thread_index.x = take_ready_thread(newest_first);
-    switch_context(scheduler, fibers[thread_index.x].context);
-  }
-  if (block.finished < kThreads) fail("divergent barrier: some threads wait for others that never come");
+  do {
+    for (const unsigned warp : shuffled(kWarps)) run_warp(warp);
+  } while (block_barrier.open(kThreads));
 }
 
 }  // namespace
+
+void fail(const char* problem) {
+  std::fprintf(stderr, "CUDA emulator: %s, in block %u\n", problem, block_index.x);
+  __sanitizer_print_stack_trace();
+  std::abort();
+}
 
 void launch(int64_t blocks, const std::function<void()>& kernel) {
   static std::mutex mutex;
@@ -140,17 +143,14 @@ void launch(int64_t blocks, const std::function<void()>& kernel) {
     create_fibers();
   }
   current_kernel = &kernel;
-  std::vector<unsigned> order(blocks);
-  std::iota(order.begin(), order.end(), 0);
-  std::shuffle(order.begin(), order.end(), generator);
-  for (const unsigned number : order) {
+  for (const unsigned number : shuffled(blocks)) {
     block_index.x = number;
     run_block();
   }
 }
 
 void synchronize_block(int line) {
-  if (block.all.arrive(line, kThreads)) block.release(0, kThreads);
+  block_barrier.arrive(line);
   yield();
 }
 
@@ -159,13 +159,7 @@ double shuffle_xor(unsigned lanes, double value, int distance, int line) {
   Fiber& self = fibers[thread_index.x];
   self.offered = value;
   self.distance = distance;
-  const int warp = thread_index.x / kWarp;
-  if (block.warps[warp].arrive(line, kWarp)) {
-    for (int thread = warp * kWarp; thread < (warp + 1) * kWarp; ++thread) {
-      fibers[thread].received = fibers[thread ^ fibers[thread].distance].offered;
-    }
-    block.release(warp * kWarp, kWarp);
-  }
+  warp_barrier.arrive(line);
   yield();
   return self.received;
 }

@@ -12,6 +12,9 @@ struct Index {
 };
 extern Index thread_index, block_index;
 
+// Aborts with the kernel's stack.
+[[noreturn]] void fail(const char* problem);
+
 // Runs `kernel` as every thread of every block, in an order drawn from FUSEDNLL_EMULATOR_SEED.
 // Launches from several threads take turns.
 void launch(int64_t blocks, const std::function<void()>& kernel);

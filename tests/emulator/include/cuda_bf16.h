@@ -3,11 +3,14 @@
 
 #include "math/lane.h"
 
-enum class __nv_bfloat16 : uint16_t {};
+struct __nv_bfloat162_raw {
+  uint16_t x, y;
+};
 
-inline uint16_t __bfloat16_as_ushort(__nv_bfloat16 value) { return static_cast<uint16_t>(value); }
-
-inline __nv_bfloat16 __float2bfloat16_rn(float value) {
-  const uint32_t bits = fusednll::bit_cast<uint32_t>(value);
-  return static_cast<__nv_bfloat16>(std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+inline __nv_bfloat162_raw __floats2bfloat162_rn(float x, float y) {
+  const auto round = [](float value) -> uint16_t {
+    const uint32_t bits = fusednll::bit_cast<uint32_t>(value);
+    return std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  };
+  return {round(x), round(y)};
 }
