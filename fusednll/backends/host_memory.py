@@ -4,7 +4,7 @@ import torch
 
 
 class HostBuffer:
-    """One tensor for each device type, pinned for a GPU. It is never freed: a CUDA graph may hold its address."""
+    """One tensor for each device type, pinned for a GPU. Never freed: a CUDA graph may hold its address."""
 
     def __init__(self, size: int, value: float, dtype: torch.dtype) -> None:
         self._size, self._value, self._dtype = size, value, dtype

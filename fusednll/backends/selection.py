@@ -22,8 +22,12 @@ def _checked(name: str, origin: str) -> str:
     return name
 
 
+_DEFAULT = _checked(_name, "FUSEDNLL_BACKEND") if (_name := os.environ.get("FUSEDNLL_BACKEND")) else None
+
+
 class _Request(threading.local):
-    name = _checked(_name, "FUSEDNLL_BACKEND") if (_name := os.environ.get("FUSEDNLL_BACKEND")) else None
+    def __init__(self) -> None:
+        self.name = _DEFAULT  # torch.compile 2.11 would read a class attribute in place of the thread's own.
 
 
 request = _Request()

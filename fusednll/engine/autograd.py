@@ -1,7 +1,7 @@
 """The one autograd Function behind every loss and every backend with kernels.
 
-A large reduced loss writes its gradients during forward, for a guessed upstream gradient. Backward keeps them if
-the guess was right and recomputes them from the inputs if not. It never rescales, so the bits are the same.
+A large reduced loss writes its gradients during forward, for a guessed upstream gradient. Backward keeps
+them if the guess was right and recomputes them from the inputs if not. It never rescales, so the bits agree.
 """
 
 import math
@@ -30,7 +30,7 @@ def _empty_gradients(arguments: Operands, needed: Sequence[bool]) -> Gradients:
 
 
 class FusedLoss(torch.autograd.Function):
-    # `setup_context` would cost 10 to 15 µs, and torch.func, which needs it, takes the reference route anyway.
+    # `setup_context` would cost 10 to 15 µs, and torch.func, which needs it, takes the reference anyway.
     @staticmethod
     def forward(
         ctx: Any, job: tuple[Call, Backend, _native.Plan, Packing | None], *arguments: Operand
@@ -61,13 +61,13 @@ class FusedLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Gradients:  # type: ignore[override]
+        if is_dynamo_compiling():  # Compiled autograd, after a forward that was not compiled.
+            return _uncompiled_backward(ctx, upstream)
         call, backend, packing, numbers, history = ctx.job
         needed = ctx.needs_input_grad[1:]
         arguments = tuple([number if x is None else x for x, number in zip(ctx.saved_tensors, numbers)])  # noqa: B905
-        if is_dynamo_compiling():
-            return None, *fallback.gradients(call, packing, arguments, upstream, needed)
 
-        # Taken off ctx, so that autograd can adopt the buffers without a copy and a second backward gets new ones.
+        # Taken off ctx, so that autograd adopts the buffers without a copy and a second backward gets others.
         gradients, guess = ctx.__dict__.pop("early", (None, math.nan))
         plan = None
         if not (torch.is_grad_enabled() or is_transformed() or is_intercepted()):
@@ -81,6 +81,8 @@ class FusedLoss(torch.autograd.Function):
         backend.run(call, plan, None, outputs, history and history.recheck(upstream, guess))
         return None, *gradients
 
+
+_uncompiled_backward = torch._disable_dynamo(FusedLoss.backward)
 
 # Function.apply's Python wrapper only prepares for torch.func, which never gets here.
 apply = super(torch.autograd.Function, FusedLoss).apply  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""Whether torch is watching or transforming the current thread, so that a raw-pointer kernel would mislead it."""
+"""Whether torch is watching or transforming this thread, so that a raw-pointer kernel would mislead it."""
 
 import torch
 from torch.autograd import forward_ad
@@ -16,7 +16,7 @@ def is_intercepted() -> bool:
     """Under make_fx, jit.trace, fake tensors or another dispatch mode, which would see only `torch.empty`."""
     if torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing():
         return True
-    # Export's modes have a stack of their own. The first test is the quick one, but any thread can make it true.
+    # Export's modes have a stack of their own. The first test is quick, but any thread can make it true.
     return is_in_torch_dispatch_mode() and torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
 
 

@@ -24,8 +24,6 @@ def gradients(
     call: Call, packing: Packing | None, arguments: Operands, upstream: Tensor, needed: Sequence[bool]
 ) -> Gradients:
     to_operands = tuple if packing is None else packing.restore_parts
-    if torch.compiler.is_dynamo_compiling():
-        return reference.gradients(call, arguments, upstream, needed, to_operands)
     require_memory(call, to_operands(arguments), upstream)
     with _without_saved_tensor_hooks():
         return reference.gradients(call, arguments, upstream, needed, to_operands)

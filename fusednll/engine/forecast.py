@@ -26,7 +26,7 @@ class Forecast:
         self._observations = 0
 
     def guess(self) -> float:
-        """NaN if the values disagree. Zero is no guess either, because 0.0 == -0.0 but their products differ."""
+        """NaN if the values disagree. Zero is no guess either: 0.0 == -0.0, but their products differ."""
         value = self._values[0]
         return value if value != 0 and (self._observations < 2 or value == self._values[1]) else math.nan
 

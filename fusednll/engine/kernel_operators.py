@@ -95,7 +95,7 @@ def _backward(tensors: list[Tensor], text: str, upstream: Tensor, needed: list[b
 
 @contextlib.contextmanager
 def _dispatching_from_the_top() -> Iterator[None]:
-    """A dispatch mode calls a kernel with autograd and torch.func switched off, and the reference needs both."""
+    """A dispatch mode calls a kernel with autograd and torch.func off, and the reference needs both."""
     with contextlib.ExitStack() as stack:
         for key in _TRANSFORM_KEYS:
             stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))

@@ -32,7 +32,8 @@ def reconcile(call: Call, operands: Operands) -> Operands:
         for other_name, other in inputs[:index]:
             if not broadcasts(x.shape, other.shape):
                 raise RuntimeError(
-                    f"{other_name} of shape {tuple(other.shape)} and {name} of shape {tuple(x.shape)} do not broadcast"
+                    f"{other_name} of shape {tuple(other.shape)} and {name} of shape {tuple(x.shape)} "
+                    "do not broadcast"
                 )
     if all(x.device == device for _, x in tensors):
         return operands
@@ -47,5 +48,5 @@ def broadcasts(first: torch.Size, second: torch.Size) -> bool:
 
 
 def _moved(scalar: Tensor, device: torch.device) -> Tensor:
-    # Unlike a copy, an elementwise kernel takes a CPU scalar by value: no synchronisation, and safe to capture.
+    # Unlike a copy, an elementwise kernel takes a CPU scalar by value: no waiting, and safe to capture.
     return torch.ones((), dtype=scalar.dtype, device=device) * scalar

@@ -1,4 +1,4 @@
-"""`fusednll::nll`, the operator that torch.compile and export record. It expands to the kernels or the formula.
+"""`fusednll::nll`, the operator that compile and export record. It expands to the kernels or the formula.
 
 Stored programs name it and its arguments, so its schema may only gain arguments with defaults.
 """
@@ -25,7 +25,6 @@ from fusednll.families import FAMILIES
 
 # Below this many elements an operator's fixed cost exceeds its gain, so a compiler gets the formula to fuse.
 TRACE_BELOW = 1 << 13
-_FLOAT32_REACH = 8  # How many times further that holds for a formula that need not be traced in float64.
 
 
 def _checksum(*patterns: str) -> int:
@@ -73,7 +72,8 @@ def _recorded_backend() -> str:
     """Part of the graph, so that backward uses it too. An exported program chooses when it runs."""
     if forward_ad._current_level >= 0:  # Once in a graph, a dual level no longer shows in Python.
         return "reference"
-    return "" if torch.compiler.is_exporting() else selection.request.name or ""
+    # Not `is_exporting()`, which torch.compile 2.11 always takes for true.
+    return "" if torch.compiler._is_exporting_flag else selection.request.name or ""
 
 
 def _expand(tensors: list[Tensor], *values: Any) -> Tensor:
@@ -102,19 +102,21 @@ def _type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
     if any(x.dtype is torch.float64 for x in tensors):  # The formula has no wider type to cancel in.
         return None
 
-    # Only torch's own formulas meet the accuracy bound in float32: links overflow, and Stirling's term cancels.
+    # Only torch's own formulas meet the accuracy bound in float32: links overflow, and Stirling cancels.
     limits = torch.finfo(torch.float32)
     numbers = [x for x in (call.scalar, *operands) if isinstance(x, float) and x != 0]
     is_plain = family.drop_in and call.constant != "stirling"
-    if is_plain and all(limits.tiny <= abs(x) <= limits.max for x in numbers):
-        dtype, limit = torch.float32, _FLOAT32_REACH * TRACE_BELOW
-    else:
-        dtype, limit = torch.float64, TRACE_BELOW
+    in_float32 = is_plain and all(limits.tiny <= abs(x) <= limits.max for x in numbers)
+    if in_float32 and call.family == "poisson_nll_log_input":
+        # The compiler's code for it is bound by memory too, and writes the gradient over a dead buffer.
+        return torch.float32
 
-    # The example's size decides, with no guard: both choices are right for any size, so none needs a recompile.
+    # The example's size decides, with no guard: both choices are right for any size, so none recompiles.
     elements = math.prod(torch.broadcast_shapes(*[x.shape for x in tensors]))
     hint = elements.node.hint if isinstance(elements, torch.SymInt) else elements
-    return dtype if hint is not None and hint < limit else None
+    if hint is None or hint >= TRACE_BELOW:
+        return None
+    return torch.float32 if in_float32 else torch.float64
 
 
 _library.impl("nll", _expand, "CompositeImplicitAutograd")

@@ -43,7 +43,7 @@ class Packing(NamedTuple):
         return tuple(operands)
 
     def split_gradients(self, gradients: Gradients) -> Gradients:
-        """Where the kernel writes each operand's gradient. Zeroes the parts of the head that it will not write."""
+        """Where the kernel writes each operand's gradient. Zeroes the head's other parts."""
         *outputs, head = gradients
         for part, view in enumerate(() if head is None else self.split(head)):
             if part in self.slots:

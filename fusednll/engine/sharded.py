@@ -32,7 +32,7 @@ def evaluate(
     distributed = [x for x in spanning if isinstance(x, DTensor)]
     mesh, shape = distributed[0].device_mesh, torch.broadcast_shapes(*[x.shape for x in spanning])
 
-    # Dimensions count from the end. Along each axis of the mesh, the first operand that is cut decides the cut.
+    # Dimensions count from the end. Along each axis of the mesh, the first operand that is cut decides.
     every = list(range(-len(shape), 0))
     reduced = (
         [] if call.reduction == "none" else [dim for dim in every if call.dims is None or dim in call.dims]

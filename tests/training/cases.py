@@ -14,7 +14,7 @@ COLUMNS = 6
 
 @dataclass(frozen=True)
 class Case:
-    """Both `fused` and `formula` take the tensors that `sample` gives, of which the first `learned` get gradients."""
+    """`fused` and `formula` take the tensors that `sample` gives. The first `learned` get gradients."""
 
     name: str
     fused: Callable

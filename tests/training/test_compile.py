@@ -25,7 +25,7 @@ from tests.training.test_transforms import TRANSFORMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fresh_compiler")]
 DEVICE = GPU or CPU
-LARGE = 8 * operators.TRACE_BELOW  # Rows enough for the kernels.
+LARGE = operators.TRACE_BELOW  # Rows enough for the kernels.
 
 
 def compiled(function, **options):
@@ -64,9 +64,9 @@ def test_dynamic_shapes_compile_once(case, expansion):
 
 def test_a_small_loss_is_traced_and_a_large_one_is_not():
     graphs = []
-    loss = compiled(POISSON.fused, backend=recording(graphs), dynamic=False)
+    loss = compiled(GAUSSIAN.fused, backend=recording(graphs), dynamic=False)
     for rows in (2, LARGE):
-        loss(*POISSON.inputs(DEVICE, rows))
+        loss(*GAUSSIAN.inputs(DEVICE, rows))
     assert ["fusednll.nll_forward.default" in graph for graph in graphs] == [False, True]
 
 
@@ -77,6 +77,12 @@ def test_a_packed_head_gets_its_gradient_in_one_piece(case):
     assert graphs[1] == ["fusednll.nll_backward.default", "<built-in function getitem>"]
 
 
+def test_the_plain_poisson_loss_is_traced_at_any_size():
+    graphs = []
+    compiled(POISSON.fused, backend=recording(graphs))(*POISSON.inputs(DEVICE, LARGE))
+    assert "aten.exp.default" in graphs[0]
+
+
 def test_a_traced_formula_does_not_cancel_at_large_counts():
     x = torch.full((3,), 1e7, device=DEVICE)
     loss = compiled(fn.poisson_nll_loss)(x, x, log_input=False, full=True)
@@ -84,8 +90,8 @@ def test_a_traced_formula_does_not_cancel_at_large_counts():
 
 
 def test_the_chosen_backend_is_part_of_the_graph():
-    graphs, inputs = [], POISSON.inputs(rows=LARGE)
-    loss = compiled(POISSON.fused, backend=recording(graphs))
+    graphs, inputs = [], GAUSSIAN.inputs(rows=LARGE)
+    loss = compiled(GAUSSIAN.fused, backend=recording(graphs))
     loss(*inputs)
     with fn.backend("reference"):
         loss(*inputs)
@@ -126,12 +132,12 @@ def test_a_negative_variance_raises(expansion):
 
 
 def test_a_freed_input_raises():
-    x, y = POISSON.inputs(DEVICE, LARGE)
-    loss = compiled(POISSON.fused)
-    loss(x, y)
+    x, var, y = GAUSSIAN.inputs(DEVICE, LARGE)
+    loss = compiled(GAUSSIAN.fused)
+    loss(x, var, y)
     y.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="larger than its storage"):
-        loss(x, y)
+        loss(x, var, y)
 
 
 def test_autocast_and_inference_mode(expansion):
@@ -158,9 +164,10 @@ def test_checkpointing_inside_a_graph(expansion):
     assert_close(outcome(compiled(loss), inputs), outcome(CHUNKED.formula, inputs))
 
 
-def test_compiled_autograd_after_an_eager_forward():
+@pytest.mark.parametrize("prepare", [lambda loss: loss, compiled], ids=["eager_forward", "compiled_forward"])
+def test_compiled_autograd(prepare):
     inputs = CHUNKED.inputs(DEVICE, 2000)
-    loss = CHUNKED.fused(*inputs)
+    loss = prepare(CHUNKED.fused)(*inputs)
     with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
         loss.backward()
     assert_close(inputs[0].grad, gradients(CHUNKED.formula(*inputs), inputs)[0])

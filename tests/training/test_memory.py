@@ -35,7 +35,7 @@ def real_kernel(each_kind):
 )
 @pytest.mark.parametrize("case", REDUCED, ids=str)
 def test_peak_extra_memory_is_the_gradients(real_kernel, case, count, upstream):
-    # Few enough rows that a loss for each is small, and enough that a float32 temporary exceeds the allowance.
+    # A value for each row stays within the allowance, and a float32 for each element would not.
     inputs = case.inputs(real_kernel.device, rows=3 * MIB // 2 // 4 // COLUMNS, dtype=torch.bfloat16)
     with real_kernel.passes(count), torch.autocast(real_kernel.device.type, torch.bfloat16):
         peak = peak_extra_bytes(lambda: gradients(case.fused(*inputs), inputs, upstream), real_kernel.device)

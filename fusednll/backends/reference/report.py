@@ -1,4 +1,4 @@
-"""The reference's domain check, as an operator, so that it also raises inside compiled code and under vmap."""
+"""The reference's domain check, as an operator, so that it also raises in compiled code and under vmap."""
 
 import torch
 from torch import Tensor
