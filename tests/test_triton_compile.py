@@ -187,6 +187,10 @@ def test_compiles_to_reproducible_arithmetic(compiled, target, name):
     assert over_elements(compiled[f"{target} {name}"])
     for kernel in compiled[f"{target} {name}"]:
         assert "tt.atomic" not in kernel["ir"]
+        # Only a sum of two is the same in every register layout.
+        summed = re.findall(r"\}\) : \(tensor<([\dx]+)xf\d+>\) ->", kernel["ir"])
+        assert all(shape.endswith("x2") for shape in summed)
+        assert summed or kernel["name"] == "elements_kernel"
         assert not re.search(r"\.approx|\.ftz|div\.full", kernel.get("ptx", ""))
 
 

@@ -73,8 +73,8 @@ def _report(values: tl.tuple, formula: tl.constexpr, tile: Tile, flag: tl.tensor
     codes = tl.full(values[0].shape, 0, tl.int32)
     for source in tl.static_range(UPSTREAM):
         if formula.error_codes[source]:
-            is_first = (codes == 0) & (values[source] < 0) & (values[source] >= lowest)
-            codes = tl.where(is_first, formula.error_codes[source], codes)
+            negative = (values[source] < 0) & (values[source] >= lowest)
+            codes = tl.where(negative, formula.error_codes[source], codes)
     code = tl.max(tl.where(inside(tile), codes, 0))
     tl.store(flag, code, code != 0)
 

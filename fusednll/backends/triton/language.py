@@ -18,3 +18,7 @@ def device_function(function: _Function) -> _Function:
     dozens of operations. The kernel's own patches are enough, so there it stays plain Python.
     """
     return function if INTERPRETED else triton.jit(function)
+
+
+# Triton's own `sum` is jitted too, and a block calls it a dozen times.
+sum_along = tl.sum.fn if INTERPRETED else tl.sum

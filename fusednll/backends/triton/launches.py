@@ -4,7 +4,6 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-import triton
 from torch import Tensor
 
 from fusednll import _native
@@ -176,4 +175,4 @@ def _add_partials(
     tile_results = 1 if results == 1 else 16 if parts > 16 else 256
     tile_parts = _PARTIALS_TILE // tile_results
     arguments = (partials, output, parts, results, scale, witness, guess, tile_parts, tile_results)
-    return Launch(add_partials_kernel, triton.cdiv(results, tile_results), arguments)
+    return Launch(add_partials_kernel, (results - 1) // tile_results + 1, arguments)

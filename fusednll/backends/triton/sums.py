@@ -9,7 +9,7 @@ import triton.language as tl
 
 from fusednll.backends.triton.access import Tile, inside, store
 from fusednll.backends.triton.arguments import View
-from fusednll.backends.triton.language import device_function
+from fusednll.backends.triton.language import device_function, sum_along
 
 # This many neighbours are added in the compute type first, because float64 is slow on most GPUs.
 PACK = tl.constexpr(4)
@@ -24,7 +24,7 @@ def _halvings(size: int, target: int) -> int:
 def _fold(x: tl.tensor, columns: tl.constexpr) -> tl.tensor:
     """Adds neighbouring columns until `columns` are left."""
     for _ in tl.static_range(_halvings(x.shape[1], columns)):
-        x = tl.sum(tl.reshape(x, (x.shape[0], x.shape[1] // 2, 2)), 2)
+        x = sum_along(tl.reshape(x, (x.shape[0], x.shape[1] // 2, 2)), 2)
     return x
 
 
