@@ -66,6 +66,6 @@ def check_errors() -> None:
     """Waits for the GPUs in use, then raises the `ValueError` that an earlier call has left, if any."""
     if torch.cuda.is_initialized():
         for device in range(torch.cuda.device_count()):
-            if torch._C._cuda_hasPrimaryContext(device):
+            if torch._C._cuda_hasPrimaryContext(device):  # type: ignore[attr-defined]
                 torch.cuda.synchronize(device)
     raise_pending()

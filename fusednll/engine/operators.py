@@ -113,7 +113,7 @@ def _type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
 
     # The example's size decides, with no guard: both choices are right for any size, so none recompiles.
     elements = math.prod(torch.broadcast_shapes(*[x.shape for x in tensors]))
-    hint = elements.node.hint if isinstance(elements, torch.SymInt) else elements
+    hint: Any = elements.node.hint if isinstance(elements, torch.SymInt) else elements
     if hint is None or hint >= TRACE_BELOW:
         return None
     return torch.float32 if in_float32 else torch.float64

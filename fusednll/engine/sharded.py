@@ -73,21 +73,29 @@ def evaluate(
             and [x.is_shard() for x in part.placements] == [not x.is_replicate() for x in head.placements]
         )
 
-    local_call = call
-    if call.reduction != "none":  # A shard's sum may not fit a half type even though the mean does.
-        local_call = call._replace(reduction="sum", dtype=torch.promote_types(call.dtype, torch.float32))
+    def combine(local: Tensor) -> Tensor:
+        own_shape = torch.Size([shape[dim] for dim in kept])
+        strides = tuple([math.prod(own_shape[dim + 1 :]) for dim in range(len(kept))])
+        return DTensor.from_local(
+            local.contiguous(), mesh, placements(own_shape, kept, Partial()), shape=own_shape, stride=strides
+        ).redistribute(mesh, placements(own_shape, kept, Replicate()))
+
     if packing is not None and all(is_cut_with_head(operands[slot]) for slot in packing.slots.values()):
         head = head.to_local()
         others = [localise(slot, x) for slot, x in enumerate(packing.replace_parts(operands, None)[:-1])]
-        local = evaluate_locally(local_call, packing.restore_parts((*others, head)), packing, head)
+        shards = packing.restore_parts((*others, head))
     else:
-        local = evaluate_locally(local_call, tuple([localise(slot, x) for slot, x in enumerate(operands)]))
+        packing, shards = None, tuple([localise(slot, x) for slot, x in enumerate(operands)])
 
-    loss_shape = torch.Size([shape[dim] for dim in kept])
-    strides = tuple([math.prod(loss_shape[dim + 1 :]) for dim in range(len(kept))])
-    loss = DTensor.from_local(
-        local.contiguous(), mesh, placements(loss_shape, kept, Partial()), shape=loss_shape, stride=strides
-    ).redistribute(mesh, placements(loss_shape, kept, Replicate()))
+    local_call = call
+    if call.reduction != "none":  # A shard's sum may not fit a half type even though the mean does.
+        local_call = call._replace(reduction="sum", dtype=torch.promote_types(call.dtype, torch.float32))
+    try:
+        local = evaluate_locally(local_call, shards, packing, head)
+    except ValueError:  # A bad value. The other ranks are waiting for this one's sum, so they get its NaN.
+        combine(evaluate_locally(local_call._replace(quiet=True), shards))
+        raise
+    loss = combine(local)
     if call.reduction == "mean":
         count = math.prod([shape[dim] for dim in reduced])
         return (loss / (count if family.drop_in else max(count, 1))).to(call.dtype)

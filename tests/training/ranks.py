@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 import fusednll as fn
-from fusednll.backends import cpu
+from fusednll.backends import cpu, errors
 from tests.training.cases import CASES, COLUMNS, GAUSSIAN, MASKED, POISSON, counts, gradients, outcome, real
 
 RANKS = 2
@@ -117,7 +117,7 @@ def a_bad_value_on_one_rank_does_not_hang_the_other():
 def an_earlier_error_on_one_rank_does_not_hang_the_other():
     head, y = POISSON.inputs()
     if dist.get_rank() == 0:
-        fn.backends.errors.flag(head.device)[0] = fn.backends.errors.code("gaussian_nll", "var")
+        errors.flag(head.device)[0] = errors.code("gaussian_nll", "var")
         with pytest.raises(ValueError, match="earlier"):
             masked_poisson(head, y, y > 0, dist.group.WORLD)
     else:

@@ -110,6 +110,14 @@ def test_modules_and_changing_numbers(expansion):
         assert_close(found, expected)
 
 
+def test_a_family_whose_formula_cancels_keeps_its_kernels():
+    def loss(raw, concentration, y, keep):
+        return fn.nll(fn.NegativeBinomial(fn.Exp(raw), concentration * 1e12), y, mask=keep, reduction="sum")
+
+    inputs = MASKED.inputs(DEVICE)
+    assert_same_bits(outcome(compiled(loss), inputs), outcome(loss, inputs))
+
+
 def test_a_size_that_depends_on_the_data():
     def loss(raw, exposure, y, keep):
         return fn.poisson_nll_loss(raw[keep], y[keep]) + fn.nll(fn.Poisson(fn.Exp(raw[keep])), y[keep])

@@ -11,13 +11,14 @@ from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
 import fusednll as fn
+from fusednll import _native
 from fusednll.backends import selection
 from tests.training.cases import CASES, MASKED, POISSON, assert_same_bits, outcome
 
 
 def test_concurrent_calls_give_the_bits_of_sequential_ones(kernel):
     if kernel.emulated:
-        pytest.skip("neither the emulator nor Triton's interpreter is thread-safe")
+        pytest.skip("needs kernels that run at full speed")
     jobs = [(case, case.inputs(kernel.device, 6000), upstream) for case in CASES for upstream in (1.0, 0.3)]
 
     def run(job):
@@ -34,7 +35,7 @@ def test_a_long_cpu_kernel_releases_the_gil():
     x = torch.zeros(()).expand(1 << 26)
     started, order = threading.Event(), []
     other = threading.Thread(target=lambda: started.wait() and order.append("other thread"))
-    native_run = fn._native.run_cpu
+    native_run = _native.run_cpu
 
     def run_cpu(*arguments):
         started.set()
@@ -47,7 +48,7 @@ def test_a_long_cpu_kernel_releases_the_gil():
     try:
         other.start()
         with pytest.MonkeyPatch.context() as patch, fn.backend("cpu"):
-            patch.setattr(fn._native, "run_cpu", run_cpu)
+            patch.setattr(_native, "run_cpu", run_cpu)
             # The workspace is ready-made, because torch releases the GIL too.
             workspace = torch.empty(1 << 17, dtype=torch.float64)
             patch.setattr("fusednll.backends.cpu.allocate_partials", lambda *_: workspace)

@@ -9,8 +9,8 @@ from tests.training.cases import GAUSSIAN, MASKED, POISSON, gradients, outcome
 
 @pytest.fixture
 def deferring(kernel):
-    if kernel.name == "cpu":
-        pytest.skip("the CPU kernels raise at once")
+    if kernel.name == "cpu" or (kernel.name == "triton" and kernel.emulated):
+        pytest.skip("on CPU tensors this backend raises at once")
     return kernel
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -82,8 +83,10 @@ def _reduce(call: Call, loss: Tensor, total: Tensor | None) -> Tensor:
         return summed / torch.where(total == 0, 1, total)
     if call.reduction == "sum":
         return summed
-    count = math.prod([loss.shape[dim] for dim in dims])
-    return summed / (count if FAMILIES[call.family].drop_in else torch.sym_max(count, 1))
+    count: Any = math.prod([loss.shape[dim] for dim in dims])
+    if not FAMILIES[call.family].drop_in:
+        count = torch.sym_max(count, 1)
+    return summed / count
 
 
 def gradients(
