@@ -101,6 +101,7 @@ CALLS = {
     "row and column sums": row_and_column_sums,
     "packed and weighted": packed_and_weighted,
     "beyond 32 bits": beyond_32_bits,
+    "log rate": lambda: fn.nll(fn.Poisson(fn.Exp(ones(ODD))), torch.ones(ODD, dtype=torch.uint8)),
     "one element": lambda: gaussian_drop_in(size=1),
 }
 CASES = [

@@ -28,6 +28,12 @@ _EXP, _LOG, _SOFTPLUS, _SIN_PI, _COS_PI = map(table, ("Exp", "Log", "Softplus", 
 
 
 @device_function
+def exp_curve(r: tl.tensor) -> tl.tensor:
+    """(exp(r) - 1 - r) / r^2, for |r| <= log(2) / 2."""
+    return polynomial(_EXP, r)
+
+
+@device_function
 def exp(x: tl.tensor) -> tl.tensor:
     in_double: tl.constexpr = x.dtype == tl.float64
     # The high part of log 2 has so few bits that its product with n is exact, with or without FMA.
@@ -37,7 +43,7 @@ def exp(x: tl.tensor) -> tl.tensor:
     x = at_most(at_least(x, -limit), limit)
     n = nearest_integer(x * (1 / LOG_2))
     r = fma(n, -log_2_low, fma(n, -log_2_high, x))
-    return scale(fma(fma(polynomial(_EXP, r), r, 1.0), r, 1.0), n)
+    return scale(fma(fma(exp_curve(r), r, 1.0), r, 1.0), n)
 
 
 @device_function

@@ -4,13 +4,8 @@ import triton.language as tl
 
 from fusednll.backends.triton.arithmetic import at_least, divide, fma
 from fusednll.backends.triton.elementary import LOG_2PI, exp, log
-from fusednll.backends.triton.families.poisson import poisson_terms
+from fusednll.backends.triton.families.poisson import fit_by_log, fit_by_ratio
 from fusednll.backends.triton.language import device_function
-
-
-@device_function
-def _identity(x: tl.tensor) -> tl.tensor:
-    return x
 
 
 @device_function
@@ -22,8 +17,8 @@ def poisson_nll_log_input(
     rate = exp(x)
     loss, slope = fma(-y, x, rate), -x
     if formula.constant == "stirling":
-        full = poisson_terms(rate, y, False, _identity, (x,))
-        loss, slope = tl.where(y > 1, full.loss, loss), tl.where(y > 1, full.slope, slope)
+        full = fit_by_log(rate, x, y, False)
+        loss, slope = tl.where(y > 1, full.loss, loss), full.slope
     return loss, rate - y, slope
 
 
@@ -35,8 +30,8 @@ def poisson_nll_rate_input(
     x = parameters[0].value
     rate = x + eps
     if formula.constant == "stirling":
-        full = poisson_terms(rate, y, False, log, (rate,))
-        loss, slope = tl.where(y > 1, full.loss - eps, fma(-y, full.log_ratio, x)), full.slope
+        full = fit_by_ratio(rate, y, False, log, (rate,))
+        loss, slope = tl.where(y > 1, full.loss - eps, fma(-y, full.log_q, x)), full.slope
     else:
         slope = -log(rate)
         loss = fma(y, slope, x)

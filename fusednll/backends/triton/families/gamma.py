@@ -4,7 +4,7 @@ import triton.language as tl
 
 from fusednll.backends.triton.arithmetic import divide, fma, tiny
 from fusednll.backends.triton.elementary import log, log_or
-from fusednll.backends.triton.families.poisson import poisson_terms
+from fusednll.backends.triton.families.poisson import fit_by_ratio
 from fusednll.backends.triton.language import device_function
 from fusednll.backends.triton.parameter import Parameter, log_of, log_slope
 
@@ -29,7 +29,7 @@ def _careful_log_y_over_a(y: tl.tensor, concentration: Parameter) -> tl.tensor:
 def gamma(parameters: tl.tuple, y: tl.tensor, scalar: tl.tensor, formula: tl.constexpr) -> tl.tuple:
     concentration, rate = parameters
     a = concentration.value
-    poisson = poisson_terms(rate.value * y, a, True, _careful_log_mean, (rate, y, a))
+    poisson = fit_by_ratio(rate.value * y, a, True, _careful_log_mean, (rate, y, a))
     y_over_a = tl.where(a < tiny(a.dtype), 0.0, divide(y, a))
     log_y_over_a = log_or(y_over_a, _careful_log_y_over_a, (y, concentration))
     return (
