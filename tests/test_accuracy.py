@@ -142,6 +142,12 @@ DROP_INS = {
         lambda x, y: x - y * mp.log(x) + oracle.stirling(y),
         counted,
     ),
+    "gaussian_clamped": Sweep(
+        "gaussian_nll",
+        lambda x, var, y: fn.gaussian_nll_loss(x, y, var, full=True, eps=2e-38, reduction="none"),
+        oracle.normal,
+        lambda draw: next(point for point in iter(lambda: located(draw, power=2), None) if point[1] > 1e-37),
+    ),
     "gaussian": Sweep(
         "gaussian_nll",
         lambda x, var, y: fn.gaussian_nll_loss(x, y, var, full=True, eps=0.0, reduction="none"),
@@ -150,6 +156,13 @@ DROP_INS = {
     ),
 }
 LIKELIHOODS = {
+    "poisson_stirling": Sweep(
+        "poisson",
+        elementwise(fn.Poisson, constant="stirling"),
+        lambda rate, y: rate - y * mp.log(rate) + oracle.stirling(y),
+        counted,
+        (0,),
+    ),
     "poisson": Sweep("poisson", elementwise(fn.Poisson), oracle.poisson, counted, (0,)),
     "poisson_exposure": Sweep(
         "poisson", elementwise(fn.Poisson), lambda r, e, y: oracle.poisson(r * e, y), exposed, (0,)
@@ -233,7 +246,7 @@ def assert_within_bound(kernel, sweep, points, dtype, link):
     found = []
     for output, got in enumerate([loss, *torch.autograd.grad(loss.sum(), raw)]):
         for each, value in zip(points, got.tolist(), strict=True):
-            at_stirlings_step = output == len(raw) and each.point[-1] == 1 and FAMILIES[sweep.family].drop_in
+            at_stirlings_step = output == len(raw) and each.point[-1] == 1 and sweep.family.startswith("poisson")
             if not at_stirlings_step and (excess := each.excess(output, value, dtype)) > 1:
                 found.append(
                     f"output {output} at {each.point}: {value}, not {float(each.value(output))} ({excess:.2g})"

@@ -57,7 +57,7 @@ FUSEDNLL_INLINE void visit_floating(DType dtype, Visitor visitor) {
 
 FUSEDNLL_INLINE constexpr bool is_floating(DType dtype) { return dtype <= DType::kFloat64; }
 
-inline int size_of(DType dtype) {
+FUSEDNLL_INLINE int size_of(DType dtype) {
   int size = 0;
   visit(dtype, [&](auto element) { size = sizeof(element); });
   return size;

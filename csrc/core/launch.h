@@ -49,6 +49,7 @@ struct View {
 
   FUSEDNLL_INLINE Place locate(int64_t index) const {
     Place place{0, INT64_MAX};
+    FUSEDNLL_KEEP_LOOP
     for (int axis = 0; axis < rank; ++axis) {
       const int64_t outer = axis + 1 < rank ? axes[axis].divide(index) : 0;
       const int64_t coordinate = index - outer * axes[axis].size;

@@ -36,7 +36,7 @@ struct Parameter {
 
   FUSEDNLL_INLINE V log() const {
     if (bare_link == Link::kExp) return raw;
-    const V result = fusednll::log(value);
+    const V result = quick_log(value);
     return bare_link == Link::kSoftplus ? select(softplus_is_exp(), raw, result) : result;
   }
 

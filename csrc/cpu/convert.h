@@ -10,7 +10,7 @@ using Floats = Vector<float>;
 using Words = Vector<uint32_t>;
 using Shorts = Vector<uint16_t, kStep>;
 
-// GCC does not find these two instructions by itself.
+// GCC does not find the widening and narrowing instructions by itself.
 FUSEDNLL_INLINE Words widen(Shorts shorts) {
 #if defined(__AVX512F__)
   return bit_cast<Words>(_mm512_cvtepu16_epi32(bit_cast<__m256i>(shorts)));
@@ -29,6 +29,16 @@ FUSEDNLL_INLINE Shorts narrow(Words words) {
   return bit_cast<Shorts>(_mm_packus_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1)));
 #else
   return __builtin_convertvector(words, Shorts);
+#endif
+}
+
+FUSEDNLL_INLINE Floats decode(uint8_t, Vector<uint8_t, kStep> bytes) {
+#if defined(__AVX512F__)
+  return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(bit_cast<__m128i>(bytes)));
+#elif defined(__AVX2__)
+  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bit_cast<int64_t>(bytes))));
+#else
+  return __builtin_convertvector(__builtin_convertvector(bytes, Vector<int32_t>), Floats);
 #endif
 }
 

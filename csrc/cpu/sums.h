@@ -70,9 +70,11 @@ class BlockSum {
     }
   }
 
+  void add_to_total(double sum) { running_ += sum; }
+
   // Takes the block's next `count` values, row by row.
   void add(const T* values, int count) {
-    if (kind_ == Sum::kTotal) return void(running_ += sum_run(values, count));
+    if (kind_ == Sum::kTotal) return add_to_total(sum_run(values, count));
     const int64_t period = kind_ == Sum::kPerRow ? width_ : period_;
     for (int done = 0; done < count;) {
       const int length = smaller(period - position_, count - done);

@@ -9,6 +9,7 @@
 namespace fusednll::FUSEDNLL_ISA {
 
 constexpr int kTile = cpu::kTiling.tile;
+constexpr int kCacheLine = 64;
 constexpr int kSlack = 64;  // Elements past a tile's end that whole-vector accesses may touch.
 
 template <class T>
@@ -159,13 +160,19 @@ FUSEDNLL_INLINE S* in_one_piece(const View& view, int64_t first, int count) {
   return place.run >= count ? reinterpret_cast<S*>(view.data) + place.offset : nullptr;
 }
 
-template <class T>
-constexpr DType kDType = sizeof(T) == 4 ? DType::kFloat32 : DType::kFloat64;
-
-// The tile's own memory, if the formula can work on it in place, `width` elements at a time.
-template <class T>
-FUSEDNLL_INLINE T* in_place(const View& view, int64_t first, int count, int width) {
-  return view.dtype == kDType<T> && count % width == 0 ? in_one_piece<T>(view, first, count) : nullptr;
+// Asks for a tile that will be gathered or scattered next, so that memory works while the formula does.
+FUSEDNLL_INLINE void prefetch_tile(const View& view, int64_t first, int count) {
+  const int64_t size = size_of(view.dtype), step = view.axes[0].stride * size,
+                run_step = view.axes[1].stride * size;
+  if (step == 0 || step > 16) return;
+  for_each_stretch(view, first, count, [&](int64_t offset, int runs, int length, int) {
+    int64_t bytes = length * step;
+    if (run_step < bytes + kCacheLine) bytes += (runs - 1) * run_step, runs = 1;
+    for (int run = 0; run < runs; ++run) {
+      const char* start = view.data + offset * size + run * run_step;
+      for (int64_t line = 0; line < bytes; line += kCacheLine) __builtin_prefetch(start + line);
+    }
+  });
 }
 
 template <class T>

@@ -14,9 +14,10 @@ struct PoissonLogInput : DropIn<1, 0b00, Constant::kStirling> {
     const V x = parameters[0].value, rate = exp(x);
     Terms<V> terms{fma(-y, x, rate), {rate - y, -x, 0, 0}};
     if (formula.constant == kFull && (formula.wants_loss() || formula.wants_gradient(1))) {
-      const PoissonTerms<V> full(rate, [&]() FUSEDNLL_INLINE_LAMBDA { return x; }, y, /*is_exact=*/false);
+      PoissonTerms<V> full(rate, y, /*is_exact=*/false);
+      full.fit_by_log(x);
       terms.loss = select(y > 1, full.loss(), terms.loss);
-      if (formula.wants_gradient(1)) terms.gradient[1] = select(y > 1, full.slope(), -x);
+      if (formula.wants_gradient(1)) terms.gradient[1] = full.slope();
     }
     return terms;
   }
@@ -33,9 +34,9 @@ struct PoissonRateInput : DropIn<1, 0b00, Constant::kStirling> {
     if (formula.wants_gradient(0)) terms.gradient[0] = 1 - y / rate;
     if (!formula.wants_loss() && !formula.wants_gradient(1)) return terms;
     if (formula.constant == kFull) {
-      const PoissonTerms<V> full(
-          rate, [&]() FUSEDNLL_INLINE_LAMBDA { return log(rate); }, y, /*is_exact=*/false);
-      terms.loss = select(y > 1, full.loss() - eps, fma(-y, full.log_ratio, x));
+      PoissonTerms<V> full(rate, y, /*is_exact=*/false);
+      full.fit_by_ratio([&]() FUSEDNLL_INLINE_LAMBDA { return log(rate); });
+      terms.loss = select(y > 1, full.loss() - eps, fma(-y, full.log_q, x));
       if (formula.wants_gradient(1)) terms.gradient[1] = full.slope();
     } else {
       terms.gradient[1] = -log(rate);
@@ -53,13 +54,18 @@ struct ClampedGaussian : DropIn<2, 0b010, Constant::kExact> {
   static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
     const V error = parameters[0].value - y, variance = at_least(parameters[1].value, formula.scalar);
     // Dividing before squaring keeps every intermediate in range whenever the result is.
-    const V pull = error / variance, half_square = 0.5 * error * pull;
+    // One reciprocal serves both divisions, unless eps lets the variance be so small that it overflows.
+    const V inverse = 1 / variance;
+    const auto over_variance = [&](V x) FUSEDNLL_INLINE_LAMBDA {
+      return FUSEDNLL_RARELY(formula.scalar < V::kTiny) ? x / variance : x * inverse;
+    };
+    const V pull = over_variance(error), half_square = 0.5 * error * pull;
     Terms<V> terms{0, {pull, 0, -pull, 0}};
     if (formula.wants_loss()) {
       terms.loss = fma(0.5, log(variance), half_square);
       if (formula.constant == kFull) terms.loss = terms.loss + kLog2Pi / 2;
     }
-    if (formula.wants_gradient(1)) terms.gradient[1] = (0.5 - half_square) / variance;
+    if (formula.wants_gradient(1)) terms.gradient[1] = over_variance(0.5 - half_square);
     return terms;
   }
 };

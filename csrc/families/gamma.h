@@ -17,8 +17,8 @@ struct Gamma : Family<2, 0b111> {
     const V a = concentration.value;
     // At y = 0 with a = 1 the term (a - 1) log y is 0.
     const auto log_y = [&]() FUSEDNLL_INLINE_LAMBDA { return select((y == 0) & (a == 1), 0, log(y)); };
-    const PoissonTerms<V> poisson(
-        rate.value * y, [&]() FUSEDNLL_INLINE_LAMBDA { return rate.log() + log_y(); }, a, /*is_exact=*/true);
+    PoissonTerms<V> poisson(rate.value * y, a, /*is_exact=*/true);
+    poisson.fit_by_ratio([&]() FUSEDNLL_INLINE_LAMBDA { return rate.log() + log_y(); });
 
     Terms<V> terms;
     if (formula.wants_loss()) {

@@ -68,7 +68,7 @@ struct NegativeBinomialTerms {
       return careful_log_n() - concentration.log();
     });
     const V remainders = (of_r.remainder - of_n.remainder) + (of_y.remainder + kLog2Pi / 2);
-    const V lgammas = fma(0.5, log(of_r.base / of_n.base * of_y.base), log_n_over_r) + remainders;
+    const V lgammas = fma(0.5, quick_log(of_r.base / of_n.base * of_y.base), log_n_over_r) + remainders;
     return fma(-r, log_a, select(y == 0, 0, fma(-y, log_b(select(y == 0, 1, y)), lgammas)));
   }
 

@@ -71,6 +71,20 @@ FUSEDNLL_INLINE V log(V x) {
   return fma(exponent, kLog2, fma(-f * f, polynomial<polynomials::Log>(f), f));
 }
 
+// log x for a term that is not magnified later. A GPU's special function unit gives it in a fifth of the
+// instructions, within 3 ulps, or within 3 epsilons absolutely between 0.5 and 2.
+template <class V>
+FUSEDNLL_INLINE V quick_log(V x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (kIsFloat<V>) {
+    FUSEDNLL_UNROLL
+    for (int i = 0; i < V::kParts; ++i) x.part[i] = __logf(x.part[i]);
+    return x;
+  }
+#endif
+  return log(x);
+}
+
 // log x, for an x that may have under- or overflowed. There `careful()` gives it from its factors' logs.
 template <class V, class Careful>
 FUSEDNLL_INLINE V log_or(V x, Careful careful) {

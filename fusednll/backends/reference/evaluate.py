@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusednll.backends.reference.formulas import Parameter, formula
+from fusednll.backends.reference.formulas import FORMULAS, Parameter
 from fusednll.backends.reference.report import report
 from fusednll.call import Call, Gradients, Operands
 from fusednll.families import FAMILIES
@@ -51,7 +51,7 @@ def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64)
             factor = factor + value.detach() * 0
 
     parameters = [Parameter(inputs[i], links[i], floors[i]) for i in range(count - 1)]
-    loss = formula(call.family)(call, *parameters, inputs[-1]) * factor
+    loss = FORMULAS[call.family](call, *parameters, inputs[-1]) * factor
     if kept is not None:
         loss = torch.where(kept, loss, 0)
     loss = _reduce(call, loss.to(widest), total).to(call.dtype)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fusednll.call import Call
+from fusednll.families import FAMILIES
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -133,6 +134,5 @@ def negative_binomial(
     return loss + torch.lgamma(y + 1) if call.constant == "exact" else loss
 
 
-def formula(family: str) -> Callable[..., Tensor]:
-    """A family's formula is the function of its name."""
-    return globals()[family]
+# A family's formula is the function of its name.
+FORMULAS: dict[str, Callable[..., Tensor]] = {name: globals()[name] for name in FAMILIES}

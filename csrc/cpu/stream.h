@@ -1,0 +1,102 @@
+// How the formula's loop reads and writes a tile that lies in one piece: a buffer, or a tensor's own memory.
+//
+// The common dtypes are converted inside that loop, where the arithmetic hides the wait for memory.
+#pragma once
+
+#include "cpu/tiles.h"
+
+namespace fusednll::FUSEDNLL_ISA {
+
+// Four vectors need AVX-512's 32 registers.
+template <class T>
+using Values = Pack<Lane<T>, sizeof(T) == 4 && kVectorBytes == 64 ? 4 : 2>;
+
+template <class T>
+constexpr int kWidth = sizeof(Values<T>) / sizeof(T);
+
+// Calls `visitor(part, first element)` for each vector of a pack, with constant indices.
+template <class Lane, int... i, class Visitor>
+FUSEDNLL_INLINE void for_each_part(PackOf<Lane, std::integer_sequence<int, i...>>& pack, Visitor visitor) {
+  (visitor(pack.part[i], i * kLanes<typename Lane::Scalar>), ...);
+}
+
+template <class Lane, int... i>
+FUSEDNLL_INLINE auto sum_parts(PackOf<Lane, std::integer_sequence<int, i...>> pack) {
+  return (pack.part[i] + ...);
+}
+
+struct Stream {
+  enum class Kind { kComputeType, kUniform, kBFloat16, kHalf, kByte };
+
+  void* data;
+  Kind kind;
+
+  static Stream of(void* buffer) { return {buffer, Kind::kComputeType}; }
+  static Stream uniform(void* one_pack) { return {one_pack, Kind::kUniform}; }
+
+  // Null if the tile must go through a buffer.
+  template <class T>
+  static FUSEDNLL_INLINE Stream in_place(const View& view, int64_t first, int count) {
+    if (count % kWidth<T>) return {};
+    if constexpr (sizeof(T) == 8) {
+      return view.dtype == DType::kFloat64 ? of(in_one_piece<T>(view, first, count)) : Stream{};
+    }
+    switch (view.dtype) {
+      case DType::kFloat32: return of(in_one_piece<T>(view, first, count));
+      case DType::kBFloat16: return {in_one_piece<BFloat16>(view, first, count), Kind::kBFloat16};
+      case DType::kFloat16: return {in_one_piece<Half>(view, first, count), Kind::kHalf};
+      case DType::kBool:
+      case DType::kUInt8: return {in_one_piece<uint8_t>(view, first, count), Kind::kByte};
+      default: return {};
+    }
+  }
+
+  template <class T>
+  FUSEDNLL_INLINE Values<T> read(int64_t first) const {
+    if constexpr (sizeof(T) == 4) {
+      if (kind > Kind::kUniform) {
+        if (kind == Kind::kBFloat16) return read_as<T, BFloat16>(first);
+        return kind == Kind::kHalf ? read_as<T, Half>(first) : read_as<T, uint8_t>(first);
+      }
+    }
+    return read_as<T, T>(kind == Kind::kUniform ? 0 : first);
+  }
+
+  template <class T>
+  FUSEDNLL_INLINE void write(int64_t first, Values<T> pack) const {
+    if constexpr (sizeof(T) == 4) {
+      if (kind == Kind::kBFloat16) return write_as<T, BFloat16>(first, pack);
+      if (kind == Kind::kHalf) return write_as<T, Half>(first, pack);
+    }
+    write_as<T, T>(first, pack);
+  }
+
+ private:
+  template <class T, class S>
+  FUSEDNLL_INLINE Values<T> read_as(int64_t first) const {
+    const S* from = static_cast<const S*>(data) + first;
+    Values<T> pack;
+    for_each_part(pack, [&](Vector<T>& part, int offset) FUSEDNLL_INLINE_LAMBDA {
+      if constexpr (std::is_same_v<S, T>) {
+        part = load<Vector<T>>(from + offset);
+      } else {
+        part = decode(S{}, load<Vector<Unsigned<sizeof(S)>, kStep>>(from + offset));
+      }
+    });
+    return pack;
+  }
+
+  template <class T, class S>
+  FUSEDNLL_INLINE void write_as(int64_t first, Values<T> pack) const {
+    S* to = static_cast<S*>(data) + first;
+    for_each_part(pack, [&](Vector<T>& part, int offset) FUSEDNLL_INLINE_LAMBDA {
+      if constexpr (std::is_same_v<S, T>) {
+        store(to + offset, part);
+      } else {
+        store(to + offset, encode(S{}, part));
+      }
+    });
+  }
+};
+
+}  // namespace fusednll::FUSEDNLL_ISA
