@@ -64,6 +64,9 @@ class Plan:
 def plan(recipe: Recipe, operands: _Operands, upstream: torch.Tensor | None, /) -> Plan | None:
     """None if the kernels cannot take these tensors, or if they do not broadcast or share a device."""
 
+def is_readable(tensor: torch.Tensor, /) -> bool:
+    """Whether the tensor passes the guard that `plan` puts before every pointer."""
+
 def run_cpu(
     plan: Plan,
     loss: torch.Tensor | None,

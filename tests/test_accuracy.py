@@ -246,7 +246,9 @@ def assert_within_bound(kernel, sweep, points, dtype, link):
     found = []
     for output, got in enumerate([loss, *torch.autograd.grad(loss.sum(), raw)]):
         for each, value in zip(points, got.tolist(), strict=True):
-            at_stirlings_step = output == len(raw) and each.point[-1] == 1 and sweep.family.startswith("poisson")
+            at_stirlings_step = (
+                output == len(raw) and each.point[-1] == 1 and sweep.family.startswith("poisson")
+            )
             if not at_stirlings_step and (excess := each.excess(output, value, dtype)) > 1:
                 found.append(
                     f"output {output} at {each.point}: {value}, not {float(each.value(output))} ({excess:.2g})"

@@ -100,7 +100,7 @@ def around(*sizes):
     return sorted({size + step for size in sizes for step in (-1, 0, 1)})
 
 
-# Vectors and packs, tiles, the first second block or thread, one pass, and releasing the GIL.
+# Vectors and packs, tiles, the first second block or thread, and releasing the GIL.
 @pytest.mark.parametrize("size", around(2, 4, 8, 16, 64, 512, 1024, 8192, 16384, 32768))
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_sizes(kernel, size, dtype):
@@ -114,7 +114,7 @@ def test_sizes(kernel, size, dtype):
 
 @pytest.mark.parametrize("step", [-1, 0])
 def test_both_sides_of_the_one_pass_threshold(kernel, step):
-    x = torch.randn(kernel.module.ONE_PASS_FROM + step, device=kernel.device)
+    x = torch.randn(max(kernel.module.ONE_PASS_FROM + step, 1), device=kernel.device)
     if kernel.emulated and kernel.name == "triton" and len(x) > 2**17:
         pytest.skip("too slow in the interpreter; other tests move the threshold instead")
     y = torch.full_like(x, 9, dtype=torch.uint8)

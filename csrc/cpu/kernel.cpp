@@ -20,7 +20,7 @@ class Worker {
       if (!view.is_uniform()) continue;
       values[0] = view.value;
       if (view.data) read_tile(view, 0, 1, values);
-      for (int i = 1; i < kWidth<T>; ++i) values[i] = values[0];
+      store(values, Values<T>(values[0]));
     }
   }
 

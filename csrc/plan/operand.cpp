@@ -20,6 +20,7 @@ struct Torch {
              dispatch = intern("__torch_dispatch__");
   py::handle module = py::module_::import("torch").release();
   py::handle tensor = py::object(module.attr("Tensor")).release();
+  py::handle cpu = module.attr("device")("cpu").release();
   std::vector<py::handle> dtypes{
 #define FUSEDNLL_LOOK_UP(enumerator, name, Storage) py::object(module.attr(#name)).release(),
       FUSEDNLL_DTYPES(FUSEDNLL_LOOK_UP)
@@ -95,6 +96,8 @@ bool read_operand(py::handle object, Operand& operand) {
   operand.device = object.attr(names.device);
   return operand.data && reinterpret_cast<uintptr_t>(operand.data) % size == 0;
 }
+
+bool is_cpu(py::handle device) { return device.equal(torch().cpu); }
 
 bool requires_grad(py::handle tensor) { return is_true(tensor.attr(torch().requires_grad)); }
 

@@ -29,5 +29,6 @@ struct Operand {
 bool read_operand(pybind11::handle object, Operand& operand);
 
 bool requires_grad(pybind11::handle tensor);
+bool is_cpu(pybind11::handle device);
 
 }  // namespace fusednll

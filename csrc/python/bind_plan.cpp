@@ -79,6 +79,14 @@ void bind_plan(py::module_& module) {
                           const Tiling& tiling) { return plan.schedule({loss, gradients}, tiling); });
 
   module.def("plan", &Plan::make);
+  module.def("is_readable", [](py::handle tensor) {
+    Operand operand;
+    try {
+      return read_operand(tensor, operand);
+    } catch (const std::out_of_range&) {
+      return false;
+    }
+  });
 }
 
 }  // namespace fusednll

@@ -13,34 +13,44 @@ namespace {
 // Below this, giving up the GIL and taking it back costs a visible share of the call.
 constexpr int64_t kReleaseGilFrom = 1 << 15;
 
-// Points the launch's partial sums into a tensor from `allocate(doubles, device)`, and returns that tensor.
-py::object attach_workspace(Launch& launch, const Plan& plan, const py::function& allocate) {
-  int64_t doubles = 0;
-  for (const Output& output : launch.outputs) doubles += output.parts > 1 ? output.parts * output.results : 0;
-  if (doubles == 0) return {};
-  py::object workspace = allocate(doubles, plan.device);
-  Operand operand;
-  if (!read_operand(workspace, operand) || !operand.data)
-    throw std::runtime_error("the workspace has no memory");
-  double* next = reinterpret_cast<double*>(operand.data);
+int64_t count_partials(const Launch& launch) {
+  int64_t count = 0;
+  for (const Output& output : launch.outputs) count += output.parts > 1 ? output.parts * output.results : 0;
+  return count;
+}
+
+void place_partials(Launch& launch, double* next) {
   for (Output& output : launch.outputs) {
     if (output.parts > 1) output.partials = std::exchange(next, next + output.parts * output.results);
   }
+}
+
+// Places the launch's partial sums in a tensor from `allocate(count, device)`, and returns that tensor.
+py::object attach_workspace(Launch& launch, const Plan& plan, py::handle allocate) {
+  if (count_partials(launch) == 0) return {};
+  py::object workspace = allocate(count_partials(launch), plan.device);
+  Operand operand;
+  if (!read_operand(workspace, operand) || !operand.data) {
+    throw std::runtime_error("the workspace has no memory");
+  }
+  place_partials(launch, reinterpret_cast<double*>(operand.data));
   return workspace;
 }
 
-void require_device(const Plan& plan, const char* type) {
-  if (plan.device.attr("type").cast<std::string_view>() != type)
-    throw py::value_error("tensors on the wrong device");
-}
-
-int32_t run_cpu(const Plan& plan, py::handle loss, const py::tuple& gradients, const py::function& allocate,
+int32_t run_cpu(const Plan& plan, py::handle loss, const py::tuple& gradients, py::handle allocate,
                 size_t instruction_set, int threads) {
-  require_device(plan, "cpu");
+  if (!is_cpu(plan.device)) throw py::value_error("the tensors are not on the CPU");
   const cpu::Kernel& kernel = *cpu::instruction_sets().at(instruction_set).kernel;
   int32_t error = 0;
   for (Launch& launch : plan.schedule({loss, gradients}, cpu::kTiling)) {
-    const py::object workspace = attach_workspace(launch, plan, allocate);
+    double
+        few_partials[kOutputCount * cpu::kTiling.max_blocks];  // Enough for totals, and saves an allocation.
+    py::object workspace;
+    if (count_partials(launch) <= int64_t(std::size(few_partials))) {
+      place_partials(launch, few_partials);
+    } else {
+      workspace = attach_workspace(launch, plan, allocate);
+    }
     std::optional<py::gil_scoped_release> released;
     if (plan.elements >= kReleaseGilFrom) released.emplace();
     error = std::max(error, cpu::run(launch, kernel, threads));
@@ -49,10 +59,11 @@ int32_t run_cpu(const Plan& plan, py::handle loss, const py::tuple& gradients, c
 }
 
 #ifdef FUSEDNLL_CUDA_ARCHITECTURES
-void run_cuda(const Plan& plan, py::handle loss, const py::tuple& gradients, const py::function& allocate,
-              int device, uintptr_t stream, uintptr_t error, py::handle upstream, double guess,
-              uintptr_t seen) {
-  require_device(plan, cuda::device_type());
+void run_cuda(const Plan& plan, py::handle loss, const py::tuple& gradients, py::handle allocate, int device,
+              uintptr_t stream, uintptr_t error, py::handle upstream, double guess, uintptr_t seen) {
+  if (plan.device.attr("type").cast<std::string>() != cuda::device_type()) {
+    throw py::value_error("the tensors are not on a GPU");
+  }
   Operand witness;
   if (!upstream.is_none() &&
       !(read_operand(upstream, witness) && witness.data && plan.device.equal(witness.device))) {

@@ -9,7 +9,8 @@ from fusednll.backends import errors
 from fusednll.backends.interface import Recheck, allocate_partials
 from fusednll.call import Call, Gradients
 
-ONE_PASS_FROM = 1 << 13
+ONE_PASS_FROM = 0  # Even at one element, checking a guess is quicker than planning a second pass.
+IS_ASYNCHRONOUS = False
 
 
 def _choose_instruction_set() -> int:
@@ -35,11 +36,6 @@ def run(
     gradients: Gradients,
     recheck: Recheck | None = None,
 ) -> None:
-    if recheck is not None:
-        upstream = recheck.upstream.item()
-        recheck.seen.fill_(upstream)
-        if upstream == recheck.guess:
-            return
     # A new thread does not inherit torch's thread count, so it is passed every time.
     code = _native.run_cpu(plan, loss, gradients, allocate_partials, instruction_set, torch.get_num_threads())
     if code and loss is not None and not call.quiet:

@@ -18,6 +18,7 @@ class Recheck(NamedTuple):
 
 class Backend(Protocol):
     ONE_PASS_FROM: int  # From this many elements, a reduced loss writes its gradients during forward.
+    IS_ASYNCHRONOUS: bool  # The host may not read the upstream gradient, so `run` gets a Recheck.
 
     def obstacle(self, device: torch.device) -> str:
         """Why it cannot run on this device, or "" if it can."""

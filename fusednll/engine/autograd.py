@@ -1,6 +1,6 @@
 """The one autograd Function behind every loss and every backend with kernels.
 
-A large reduced loss writes its gradients during forward, for a guessed upstream gradient. Backward keeps
+A reduced loss writes its gradients during forward, for a guessed upstream gradient. Backward keeps
 them if the guess was right and recomputes them from the inputs if not. It never rescales, so the bits agree.
 """
 
@@ -36,8 +36,12 @@ class FusedLoss(torch.autograd.Function):
         ctx: Any, job: tuple[Call, Backend, _native.Plan, Packing | None], *arguments: Operand
     ) -> Tensor:
         call, backend, plan, packing = job
-        ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in arguments])
-        numbers = [x if isinstance(x, float) else None for x in arguments]
+        numbers = None
+        if float in map(type, arguments):
+            numbers = [x if isinstance(x, float) else None for x in arguments]
+            ctx.save_for_backward(*[None if isinstance(x, float) else x for x in arguments])
+        else:
+            ctx.save_for_backward(*arguments)
 
         history = None
         outputs: Gradients = ()
@@ -64,21 +68,26 @@ class FusedLoss(torch.autograd.Function):
         if is_dynamo_compiling():  # Compiled autograd, after a forward that was not compiled.
             return _uncompiled_backward(ctx, upstream)
         call, backend, packing, numbers, history = ctx.job
-        needed = ctx.needs_input_grad[1:]
-        arguments = tuple([number if x is None else x for x, number in zip(ctx.saved_tensors, numbers)])  # noqa: B905
-
+        saved = ctx.saved_tensors  # Raises if an input was edited since forward, as any operator's would.
         # Taken off ctx, so that autograd adopts the buffers without a copy and a second backward gets others.
         gradients, guess = ctx.__dict__.pop("early", (None, math.nan))
-        plan = None
-        if not (torch.is_grad_enabled() or is_transformed() or is_intercepted()):
-            operands = arguments if packing is None else packing.restore_parts(arguments)
-            plan = _native.plan(recipe(call), operands, upstream)
+        is_plain = not (torch.is_grad_enabled() or is_transformed() or is_intercepted())
+        if is_plain and history and not backend.IS_ASYNCHRONOUS and history.holds(upstream, guess):
+            return None, *gradients
+
+        needed = ctx.needs_input_grad[1:]
+        arguments = (
+            tuple([n if x is None else x for x, n in zip(saved, numbers, strict=True)]) if numbers else saved
+        )
+        operands = arguments if packing is None else packing.restore_parts(arguments)
+        plan = _native.plan(recipe(call), operands, upstream) if is_plain else None
         if plan is None:  # A higher derivative, tracing, or a batched or unreadable tensor.
             return None, *fallback.gradients(call, packing, arguments, upstream, needed)
 
         gradients = gradients or _empty_gradients(arguments, needed)
         outputs = gradients if packing is None else packing.split_gradients(gradients)
-        backend.run(call, plan, None, outputs, history and history.recheck(upstream, guess))
+        recheck = history.recheck(upstream, guess) if history and backend.IS_ASYNCHRONOUS else None
+        backend.run(call, plan, None, outputs, recheck)
         return None, *gradients
 
 

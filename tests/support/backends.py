@@ -41,7 +41,7 @@ class BackendUnderTest:
         if reason := selection.obstacle(self.name, self.device):
             pytest.skip(f"{self.name}: {reason}")
         index = _native.instruction_sets.index(self.instruction_set or _native.instruction_sets[0])
-        forecast._forecast.cache_clear()
+        forecast._forecasts.clear()
         with fn.backend(self.name), mock.patch.object(cpu, "instruction_set", index):
             yield
         assert not errors.take_pending(), "the test left an error for a later call"

@@ -129,7 +129,7 @@ def test_an_input_freed_before_backward_raises(kernel, mode, create_graph, count
         loss = MASKED.fused(*inputs)
         free(inputs[2])
         with pytest.raises(RuntimeError, match=f"target is {FREED}"):
-            gradients(loss, inputs, create_graph=create_graph)
+            gradients(loss * 2, inputs, create_graph=create_graph)  # A right guess would read no input.
 
 
 @in_and_out_of_a_mode

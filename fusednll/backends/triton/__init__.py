@@ -11,6 +11,7 @@ from fusednll.call import Call, Gradients
 
 # Below this the inputs are still in L2 for backward, and launching costs more than a second pass.
 ONE_PASS_FROM = 1 << 20
+IS_ASYNCHRONOUS = True
 
 
 @functools.cache
