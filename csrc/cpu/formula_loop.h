@@ -47,15 +47,14 @@ __attribute__((noinline)) TileResult any_tile(const Launch& launch, const TileSt
 // A drop-in's formula is so short that the loop's branches show. This is the same loop with those settled,
 // for the usual call: one dtype, a summed loss, and the gradients of all parameters or none. Its bits are the
 // same.
-template <class F, Stream::Kind kKind, Constant kConstant, bool kGradients>
+template <class F, Stream::Kind kKind, Constant kConstant, uint32_t kOutputs>
 TileResult usual_tile(const Launch& launch, const TileStreams& given, int count) {
   Formula formula = launch.formula;
   formula.constant = kConstant;
-  formula.outputs = kGradients ? (2u << F::kParameters) - 1 : 1;
+  formula.outputs = kOutputs;
   TileStreams streams{};
   streams.sources[kUpstream] = Stream::uniform(given.sources[kUpstream].data);
-  bool usual = !given.outputs[kLoss].data && given.sources[kUpstream].kind == Stream::Kind::kUniform &&
-               launch.formula.outputs == formula.outputs;
+  bool usual = !given.outputs[kLoss].data && given.sources[kUpstream].kind == Stream::Kind::kUniform;
   FUSEDNLL_UNROLL
   for (int i = 0; i < F::kInputs; ++i) {
     streams.sources[i] = {given.sources[i].data, kKind};
@@ -67,14 +66,21 @@ TileResult usual_tile(const Launch& launch, const TileStreams& given, int count)
   return formula_loop<F, float>(formula, streams, launch.gradient_scale, count);
 }
 
+template <class F, Stream::Kind kKind, uint32_t kOutputs>
+TileFunction with_constant(const Formula& formula) {
+  return formula.constant == F::kFull ? usual_tile<F, kKind, F::kFull, kOutputs>
+                                      : usual_tile<F, kKind, Constant::kDrop, kOutputs>;
+}
+
 template <class F, Stream::Kind kKind>
 TileFunction choose_usual_tile(const Formula& formula) {
-  if (formula.constant == F::kFull) {
-    return formula.wants_gradients() ? usual_tile<F, kKind, F::kFull, true>
-                                     : usual_tile<F, kKind, F::kFull, false>;
+  constexpr uint32_t kTheLoss = 1 << kLoss, kTheGradients = ((1 << F::kParameters) - 1) << 1;
+  switch (formula.outputs) {
+    case kTheLoss: return with_constant<F, kKind, kTheLoss>(formula);
+    case kTheGradients: return with_constant<F, kKind, kTheGradients>(formula);
+    case kTheLoss | kTheGradients: return with_constant<F, kKind, kTheLoss | kTheGradients>(formula);
+    default: return any_tile<F, float>;
   }
-  return formula.wants_gradients() ? usual_tile<F, kKind, Constant::kDrop, true>
-                                   : usual_tile<F, kKind, Constant::kDrop, false>;
 }
 
 template <class F, class T>

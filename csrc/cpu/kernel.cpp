@@ -14,13 +14,7 @@ class Worker {
     Families::visit(launch.formula.family,
                     [&](auto family) { evaluate_ = choose_tile_function<decltype(family), T>(launch); });
     for (int source = 0; source < kSourceCount; ++source) {
-      const View& view = launch.sources[source];
-      T* values = source_tiles_[source].values;
-      streams_.sources[source] = Stream::uniform(values);
-      if (!view.is_uniform()) continue;
-      values[0] = view.value;
-      if (view.data) read_tile(view, 0, 1, values);
-      store(values, Values<T>(values[0]));
+      if (launch.sources[source].is_uniform()) read_uniform(source, 0);
     }
   }
 
@@ -47,6 +41,16 @@ class Worker {
     }
   }
 
+  // For a source that keeps the value that it has at `first`.
+  void read_uniform(int source, int64_t first) {
+    const View& view = launch_.sources[source];
+    T* values = source_tiles_[source].values;
+    values[0] = view.value;
+    if (view.data) read_tile(view, first, 1, values);
+    store(values, Values<T>(values[0]));
+    streams_.sources[source] = Stream::uniform(values);
+  }
+
   void run_range(int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += kTile) {
       const int count = smaller(end - first, kTile);
@@ -58,6 +62,10 @@ class Worker {
     for (int source = 0; source < kSourceCount; ++source) {
       const View& view = launch_.sources[source];
       if (view.is_uniform()) continue;
+      if (view.axes[0].stride == 0 && view.locate(first).run >= count) {
+        read_uniform(source, first);
+        continue;
+      }
       Stream& stream = streams_.sources[source] = Stream::in_place<T>(view, first, count);
       if (stream.data) continue;
       T* values = source_tiles_[source].values;

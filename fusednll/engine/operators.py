@@ -24,7 +24,9 @@ from fusednll.engine.packing import Packing, encode_split
 from fusednll.families import FAMILIES
 
 # Below this many elements an operator's fixed cost exceeds its gain, so a compiler gets the formula to fuse.
-TRACE_BELOW = 1 << 13
+# That is for formulas traced in float64. In float32 they keep up until `_FLOAT32_REACH` times the size.
+TRACE_BELOW = 1 << 15
+_FLOAT32_REACH = 32
 
 
 def _checksum(*patterns: str) -> int:
@@ -114,7 +116,7 @@ def _type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
     # The example's size decides, with no guard: both choices are right for any size, so none recompiles.
     elements = math.prod(torch.broadcast_shapes(*[x.shape for x in tensors]))
     hint: Any = elements.node.hint if isinstance(elements, torch.SymInt) else elements
-    if hint is None or hint >= TRACE_BELOW:
+    if hint is None or hint >= TRACE_BELOW * (_FLOAT32_REACH if in_float32 else 1):
         return None
     return torch.float32 if in_float32 else torch.float64
 

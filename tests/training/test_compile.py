@@ -25,7 +25,7 @@ from tests.training.test_transforms import TRANSFORMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fresh_compiler")]
 DEVICE = GPU or CPU
-LARGE = operators.TRACE_BELOW  # Rows enough for the kernels.
+LARGE = operators.TRACE_BELOW * operators._FLOAT32_REACH  # Rows enough for the kernels.
 
 
 def compiled(function, **options):
