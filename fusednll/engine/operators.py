@@ -3,30 +3,23 @@
 Stored programs name it and its arguments, so its schema may only gain arguments with defaults.
 """
 
-import math
 import zlib
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
 
 from fusednll.backends import reference, selection
-from fusednll.call import Call, Operands, spanning_tensors
+from fusednll.call import Call, Operands
 from fusednll.engine import fallback
 from fusednll.engine.context import is_transformed
 from fusednll.engine.description import decode, encode
 from fusednll.engine.kernel_operators import nll_forward
 from fusednll.engine.operands import reconcile
 from fusednll.engine.packing import Packing, encode_split
-from fusednll.families import FAMILIES
-
-# Below this many elements an operator's fixed cost exceeds its gain, so a compiler gets the formula to fuse.
-# That is for formulas traced in float64. In float32 they keep up until `_FLOAT32_REACH` times the size.
-TRACE_BELOW = 1 << 15
-_FLOAT32_REACH = 32
+from fusednll.engine.tracing import type_to_trace_in
 
 
 def _checksum(*patterns: str) -> int:
@@ -91,34 +84,9 @@ def _expand(tensors: list[Tensor], *values: Any) -> Tensor:
     # For an operator, torch would copy a tensor with the negative bit before the guard could see it.
     if is_transformed() or description.backend == "reference" or any(x.is_neg() for x in tensors):
         return fallback.evaluate(call, operands)
-    if not description.backend and (dtype := _type_to_trace_in(call, operands)):
+    if not description.backend and (dtype := type_to_trace_in(call, operands)):
         return reference.evaluate(call, operands, dtype)
     return nll_forward(tensors, text)
-
-
-def _type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
-    """None if the kernels are the better choice."""
-    family, tensors = FAMILIES[call.family], spanning_tensors(call, operands)
-    if not (family.traceable and is_fake(tensors[0])) or torch.compiler.is_exporting():
-        return None
-    if any(x.dtype is torch.float64 for x in tensors):  # The formula has no wider type to cancel in.
-        return None
-
-    # Only torch's own formulas meet the accuracy bound in float32: links overflow, and Stirling cancels.
-    limits = torch.finfo(torch.float32)
-    numbers = [x for x in (call.scalar, *operands) if isinstance(x, float) and x != 0]
-    is_plain = family.drop_in and call.constant != "stirling"
-    in_float32 = is_plain and all(limits.tiny <= abs(x) <= limits.max for x in numbers)
-    if in_float32 and call.family == "poisson_nll_log_input":
-        # The compiler's code for it is bound by memory too, and writes the gradient over a dead buffer.
-        return torch.float32
-
-    # The example's size decides, with no guard: both choices are right for any size, so none recompiles.
-    elements = math.prod(torch.broadcast_shapes(*[x.shape for x in tensors]))
-    hint: Any = elements.node.hint if isinstance(elements, torch.SymInt) else elements
-    if hint is None or hint >= TRACE_BELOW * (_FLOAT32_REACH if in_float32 else 1):
-        return None
-    return torch.float32 if in_float32 else torch.float64
 
 
 _library.impl("nll", _expand, "CompositeImplicitAutograd")

@@ -9,7 +9,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.testing import assert_close
 
 import fusednll as fn
-from fusednll.engine import operators
+from fusednll.engine import tracing
 from tests.support.backends import CPU, GPU, raises_domain_error
 from tests.training.cases import (
     CHUNKED,
@@ -25,7 +25,7 @@ from tests.training.test_transforms import TRANSFORMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fresh_compiler")]
 DEVICE = GPU or CPU
-LARGE = operators.TRACE_BELOW * operators._FLOAT32_REACH  # Rows enough for the kernels.
+LARGE = tracing.TRACE_BELOW * tracing.PLAIN_REACH  # Rows enough for the kernels.
 
 
 def compiled(function, **options):
@@ -34,7 +34,7 @@ def compiled(function, **options):
 
 @pytest.fixture(params=["traced", "kernels"])
 def expansion(request):
-    with mock.patch.object(operators, "TRACE_BELOW", 2**62 if request.param == "traced" else 0):
+    with mock.patch.object(tracing, "TRACE_BELOW", 2**62 if request.param == "traced" else 0):
         yield request.param
 
 
