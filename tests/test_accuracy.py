@@ -291,6 +291,21 @@ def test_underflowing_softplus(kernel, name):
     assert_within_bound(kernel, sweep, underflowing(sweep), torch.float32, "Softplus")
 
 
+def test_beta_weighting_comes_before_any_overflow(kernel):
+    log_std, y = torch.tensor([[-45.0], [1.0]], device=kernel.device)
+    assert fn.nll(fn.Normal(0.0, std=fn.Exp(log_std)), y, beta=1.0).item() == pytest.approx(0.5, rel=1e-6)
+
+
+def test_exposure_lifts_an_underflowed_rate(kernel):
+    raw, y = torch.tensor([[-103.0], [3.0]], device=kernel.device)
+    mean = mp.exp(-103) * 1e8
+    for distribution, exact in (
+        (fn.Poisson(fn.Exp(raw), 1e8), oracle.poisson(mean, 3)),
+        (fn.NegativeBinomial(fn.Exp(raw), 2.0, 1e8), oracle.negative_binomial(mean, 2, 3)),
+    ):
+        assert fn.nll(distribution, y).item() == pytest.approx(float(exact), rel=1e-6)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_mean_of_more_than_two_billion_elements(kernel, dtype):
     if kernel.emulated or kernel.instruction_set == "baseline" or os.environ.get("FUSEDNLL_TEST_NATIVE"):

@@ -1,6 +1,8 @@
 """Any shape, strides, offset and dtype, and sizes on both sides of every threshold."""
 
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -128,6 +130,46 @@ def test_row_and_column_sums_across_blocks(kernel, shape, dim):
     sizes = [shape, (columns,), (rows, 1), shape]
     *parameters, y = (torch.rand(size, device=kernel.device) + 0.5 for size in sizes)
     check(kernel, loss_of("negative_binomial", dim=dim), (*parameters, far_targets(y).int()))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize(("length", "step"), [(2, 1), (3, 1), (5, 1), (2, 2), (3, 2)])
+def test_many_short_runs(kernel, dtype, length, step):
+    def loss(head, per_row, y):
+        parts = fn.chunk(head, 2, -1) if step == 1 else fn.unbind(head, -1)
+        return fn.nll(fn.StudentT(per_row, *parts), y[:, :length], reduction="none")
+
+    shapes = [(701, 2 * length) if step == 1 else (701, length, 2), (701, 1), (701, length + 1)]
+    check(kernel, loss, [(torch.rand(shape, device=kernel.device) + 0.5).to(dtype) for shape in shapes])
+
+
+def test_many_dense_dimensions_stay_on_the_kernels(kernel):
+    x = torch.rand([2] * 11, device=kernel.device, requires_grad=True)
+    assert "FusedLoss" in fn.poisson_nll_loss(x, x.detach()).grad_fn.name()
+    check(kernel, fn.poisson_nll_loss, (x, x + 5))
+
+
+@pytest.mark.slow
+def test_a_thread_with_a_small_stack():
+    script = """
+import threading, torch, fusednll
+threading.stack_size(128 * 1024)
+x = torch.ones(9, dtype=torch.float64)
+threading.Thread(target=lambda: print(fusednll.poisson_nll_loss(x - 1, x).item())).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1.0\n"
+
+
+def test_every_thread_flushes_subnormals_if_the_caller_does():
+    x = torch.full((100_000,), -90.0)
+    assert fn.poisson_nll_loss(x, torch.zeros(()), reduction="none").gt(0).all()  # Starts the threads.
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this processor cannot flush subnormals")
+    try:
+        flushed = fn.poisson_nll_loss(x, torch.zeros(()), reduction="none")
+    finally:
+        torch.set_flush_denormal(False)
+    assert flushed.eq(0).all()
 
 
 def test_more_dimensions_than_the_kernels_take(backend):

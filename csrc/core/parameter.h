@@ -58,7 +58,11 @@ struct Mean {
   V value;
 
   FUSEDNLL_INLINE Mean(const Parameter<V>& r, const Parameter<V>& e)
-      : rate(r), exposure(e), value(r.value * e.value) {}
+      : rate(r), exposure(e), value(r.value * e.value) {
+    if (!exposure.given) return;
+    const auto underflowed = at_most(rate.value, exposure.value) < V::kTiny;  // Their product may not have.
+    if (FUSEDNLL_RARELY(any(underflowed))) value = select(underflowed, exp(careful_log()), value);
+  }
 
   // Right where `value` underflowed, but slower than `log`, and it cancels when the factors do.
   FUSEDNLL_INLINE V careful_log() const { return rate.log() + exposure.log(); }

@@ -1,6 +1,8 @@
 // The CPU kernel, compiled once for each instruction set: read a tile, evaluate it, write or sum it.
 #include "cpu/kernel.h"
 
+#include <memory>
+
 #include "cpu/formula_loop.h"
 #include "cpu/sums.h"
 
@@ -107,7 +109,12 @@ class Worker {
 
 template <class T>
 int32_t run_blocks(const Launch& launch, int64_t begin, int64_t end) {
-  Worker<T> worker(launch);
+  // Too large for a thread with a small stack, and too slow to allocate for each call.
+  struct alignas(Worker<T>) Memory {
+    char bytes[sizeof(Worker<T>)];
+  };
+  thread_local const std::unique_ptr<Memory> memory(new Memory);
+  Worker<T>& worker = *new (memory->bytes) Worker<T>(launch);
   for (int64_t block = begin; block < end; ++block) worker.run(launch.grid.block(block));
   return worker.error();
 }

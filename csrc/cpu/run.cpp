@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cfenv>
 
 namespace fusednll {
 
@@ -62,11 +63,18 @@ int32_t run(const Launch& launch, const Kernel& kernel, int threads) {
     // Also what keeps a forked DataLoader worker away from its parent's thread pool.
     error = kernel.run_blocks(launch, 0, blocks);
   } else {
+    // torch.set_flush_denormal reaches the calling thread only, and the bits must not depend on the thread.
+    std::fenv_t callers;
+    std::fegetenv(&callers);
     // Always torch's full team: libgomp ends and restarts threads when the team's size changes.
 #pragma omp parallel num_threads(threads) reduction(max : error)
     {
       const int64_t team = omp_get_num_threads(), member = omp_get_thread_num();
+      std::fenv_t own;
+      std::fegetenv(&own);
+      std::fesetenv(&callers);
       error = kernel.run_blocks(launch, blocks * member / team, blocks * (member + 1) / team);
+      std::fesetenv(&own);
     }
   }
 

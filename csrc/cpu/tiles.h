@@ -5,6 +5,7 @@
 #include "core/launch.h"
 #include "cpu/convert.h"
 #include "cpu/kernel.h"
+#include "cpu/short_runs.h"
 
 namespace fusednll::FUSEDNLL_ISA {
 
@@ -47,10 +48,6 @@ template <class U>
 struct Mover {
   typedef U Element __attribute__((may_alias));
   static constexpr int kCount = kLanes<U>;
-
-#if defined(__AVX512F__)
-  static FUSEDNLL_INLINE __mmask64 first_bytes(int bytes) { return _bzhi_u64(~0ull, smaller(bytes, 64)); }
-#endif
 
   // Never touches memory outside the two runs.
   static FUSEDNLL_INLINE void copy(const Element* from, int length, Element* to) {
@@ -125,6 +122,9 @@ struct Mover {
     for_each_stretch(view, first, count, [&](int64_t offset, int runs, int length, int position) {
       const Element* from = reinterpret_cast<const Element*>(view.data) + offset;
       Element* to = static_cast<Element*>(buffer) + position;
+      const int done = permute_short_runs<true, U>(
+          {runs, length, step, run_step}, view.data + offset * sizeof(U), reinterpret_cast<char*>(to));
+      from += done * run_step, to += done * length, runs -= done;
       if (step == 1) return copy_runs(from, run_step, to, length, runs, length);
       if (step > 2 || (step == 2 && length < kCount)) {
         return copy_patch(from, step, run_step, to, 1, length, runs, length);
@@ -145,6 +145,10 @@ struct Mover {
     for_each_stretch(view, first, count, [&](int64_t offset, int runs, int length, int position) {
       const Element* from = static_cast<const Element*>(buffer) + position;
       Element* to = reinterpret_cast<Element*>(view.data) + offset;
+      const int done =
+          permute_short_runs<false, U>({runs, length, step, run_step}, reinterpret_cast<char*>(to),
+                                       reinterpret_cast<char*>(const_cast<Element*>(from)));
+      from += done * length, to += done * run_step, runs -= done;
       if (step == 1) return copy_runs(from, length, to, run_step, runs, length);
       if (step != 2) return copy_patch(from, 1, length, to, step, run_step, runs, length);
       for (int run = 0; run < runs; ++run) put_alternate(from + run * length, length, to + run * run_step);

@@ -13,25 +13,29 @@ struct Normal : Family<2, 0b010> {
   template <class V>
   static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
     const Parameter<V>&loc = parameters[0], &scale = parameters[1];
-    const V error = y - loc.value, inverse = scale.inverse();
-    const V scaled = select(error == 0, 0, kPower == 1 ? error * inverse : error / scale.value);
-    const V pull = kPower == 1 ? xmul(scaled, inverse) : scaled;  // error / var
-    const V half_square = 0.5 * scaled * (kPower == 1 ? scaled : error);
     const double beta = formula.scalar;
+    const V error = y - loc.value;
+    const V log_std = formula.wants_loss() || beta != 0 ? scale.log() * (1.0 / kPower) : 0;
 
-    Terms<V> terms{0, {-pull * loc.slope, 0, pull, 0}};
-    if (formula.wants_gradient(1))
-      terms.gradient[1] = (0.5 - half_square) * (2.0 / kPower * scale.log_slope());
-    if (!formula.wants_loss() && beta == 0) return terms;
-
-    const V log_std = scale.log() * (1.0 / kPower);
-    terms.loss = log_std + half_square;
-    if (formula.constant == Constant::kExact) terms.loss = terms.loss + kLog2Pi / 2;
+    V emphasis = 1, pull, half_square;  // var^beta, and that times error / var and error^2 / (2 var).
     if (beta != 0) {
-      const V emphasis = exp(2 * beta * log_std);
-      terms.loss = terms.loss * emphasis;
-      FUSEDNLL_UNROLL
-      for (int i = 0; i < kInputs; ++i) terms.gradient[i] = terms.gradient[i] * emphasis;
+      // Taken as one power of the variance, since its two factors may over- and underflow.
+      emphasis = exp(2 * beta * log_std);
+      pull = xmul(error, exp(2 * (beta - 1) * log_std));
+      half_square = 0.5 * pull * error;
+    } else if constexpr (kPower == 1) {
+      const V z = xmul(error, scale.inverse());
+      pull = xmul(z, scale.inverse());
+      half_square = 0.5 * z * z;
+    } else {
+      pull = select(error == 0, 0, error / scale.value);
+      half_square = 0.5 * pull * error;
+    }
+
+    const V constant = formula.constant == Constant::kExact ? kLog2Pi / 2 : 0;
+    Terms<V> terms{fma(log_std + constant, emphasis, half_square), {-pull * loc.slope, 0, pull, 0}};
+    if (formula.wants_gradient(1)) {
+      terms.gradient[1] = fma(0.5, emphasis, -half_square) * (2.0 / kPower * scale.log_slope());
     }
     return terms;
   }

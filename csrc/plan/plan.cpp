@@ -44,7 +44,7 @@ std::unique_ptr<Plan> Plan::make(const Recipe& recipe, const py::tuple& operands
   }
   if (!plan->device || !plan->read(kUpstream, upstream) || !plan->broadcast()) return nullptr;
   plan->order_dimensions();
-  return plan;
+  return plan->fits_views() ? std::move(plan) : nullptr;
 }
 
 bool Plan::read(int source, py::handle object) {
@@ -85,7 +85,21 @@ bool Plan::broadcast() {
       if (operand.size(dim) != 1 && operand.size(dim) != sizes_[dim]) return false;
     }
   }
-  return __builtin_popcount(spanned_) <= kMaxAxes;
+  return true;
+}
+
+// A view has kMaxAxes axes. More dimensions than that fit only if they all merge into one.
+bool Plan::fits_views() const {
+  if (__builtin_popcount(spanned_) <= kMaxAxes) return true;
+  for (const Operand& operand : sources_) {
+    int64_t dense_stride = 1;
+    for (int position = 0; position < rank_ && operand.rank > 0; ++position) {
+      const int dim = order_[position];
+      if (sizes_[dim] > 1 && operand.stride(dim) != dense_stride) return false;
+      dense_stride *= sizes_[dim];
+    }
+  }
+  return reduced_ == 0 || (reduced_ & spanned_) == spanned_;
 }
 
 // An insertion sort in which the first operand that tells two dimensions apart decides, as in torch.

@@ -74,6 +74,7 @@ class Plan {
   bool read(int source, pybind11::handle object);
   bool broadcast();
   void order_dimensions();
+  bool fits_views() const;
   Operand align_with_elements(Operand loss_shaped) const;
   Operand read_output(int output, pybind11::handle tensor) const;
 

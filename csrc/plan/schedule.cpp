@@ -130,6 +130,7 @@ View Plan::view(const Operand& operand, Dims inner, Dims outer) const {
       if (view.rank > 0 && last.size * last.stride == operand.stride(dim)) {
         last.size *= sizes_[dim];
       } else {
+        if (view.rank == kMaxAxes) throw std::runtime_error("an output has too many separate dimensions");
         view.axes[view.rank++] = {sizes_[dim], operand.stride(dim), 0};
       }
     }

@@ -32,7 +32,7 @@ def type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
     dtype = torch.float32 if fits_float32 else torch.float64
     if is_plain and call.family == "poisson_nll_log_input":
         return (
-            dtype  # The compiler's code is bound by memory too, and writes the gradient over a dead buffer.
+            dtype  # The compiler's code is bound by memory too, and reuses a dead buffer for the gradient.
         )
 
     # The example's size decides, with no guard: both choices are right for any size, so none recompiles.

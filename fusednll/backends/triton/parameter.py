@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from fusednll.backends.triton.arithmetic import divide, fma, xmul
+from fusednll.backends.triton.arithmetic import anywhere, at_most, divide, fma, tiny, xmul
 from fusednll.backends.triton.elementary import exp, log, softplus
 from fusednll.backends.triton.language import device_function
 
@@ -53,6 +53,16 @@ def log_slope(parameter: Parameter) -> tl.tensor:
 def careful_log_mean(rate: Parameter, exposure: Parameter) -> tl.tensor:
     """log(rate exposure). Right where the product underflowed, but it cancels when the factors do."""
     return log_of(rate) + log_of(exposure)
+
+
+@device_function
+def mean_of(rate: Parameter, exposure: Parameter, has_exposure: tl.constexpr) -> tl.tensor:
+    mean = rate.value * exposure.value
+    if has_exposure:
+        underflowed = at_most(rate.value, exposure.value) < tiny(mean.dtype)  # Their product may not have.
+        if anywhere(underflowed):
+            mean = tl.where(underflowed, exp(careful_log_mean(rate, exposure)), mean)
+    return mean
 
 
 @device_function

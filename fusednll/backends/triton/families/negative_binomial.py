@@ -19,6 +19,7 @@ from fusednll.backends.triton.parameter import (
     log_of,
     log_slope,
     mean_gradient,
+    mean_of,
 )
 from fusednll.backends.triton.special import (
     digamma_remainder,
@@ -43,8 +44,10 @@ class _Shared(NamedTuple):
 
 
 @device_function
-def _share(rate: Parameter, concentration: Parameter, exposure: Parameter, y: tl.tensor) -> _Shared:
-    m, r = rate.value * exposure.value, concentration.value
+def _share(
+    rate: Parameter, concentration: Parameter, exposure: Parameter, m: tl.tensor, y: tl.tensor
+) -> _Shared:
+    r = concentration.value
     n, inverse_total = r + y, divide(1.0, r + m)
     p, a, a_less_1 = r * inverse_total, n * inverse_total, (y - m) * inverse_total
     both_underflowed = r + m < tiny(r.dtype)
@@ -122,7 +125,7 @@ def negative_binomial(
     parameters: tl.tuple, y: tl.tensor, scalar: tl.tensor, formula: tl.constexpr
 ) -> tl.tuple:
     rate, concentration, exposure = parameters
-    s = _share(rate, concentration, exposure, y)
+    s = _share(rate, concentration, exposure, mean_of(rate, exposure, formula.given[2]), y)
     log_a = log1p_or(s.a_less_1, s.a, out_of_range(s.a), _careful_log_a, (s,))
     loss, target_gradient = _loss(s, log_a), _target_gradient(s)
     if formula.constant != "exact":

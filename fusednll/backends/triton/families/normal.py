@@ -14,20 +14,21 @@ def _normal(
 ) -> tl.tuple:
     """The scale parameter is std^power."""
     loc, scale = parameters
-    error, inverse_scale = y - loc.value, inverse(scale)
-    scaled = tl.where(error == 0, 0.0, error * inverse_scale if power == 1 else divide(error, scale.value))
-    pull = xmul(scaled, inverse_scale) if power == 1 else scaled  # error / var
-    half_square = 0.5 * scaled * (scaled if power == 1 else error)
-    log_std = log_of(scale) * (1 / power)
+    error, log_std = y - loc.value, log_of(scale) * (1 / power)
+    loss = log_std + LOG_2PI / 2 if formula.constant == "exact" else log_std
 
-    loss = log_std + half_square
-    if formula.constant == "exact":
-        loss += LOG_2PI / 2
-    terms: tl.tuple = loss, -pull * loc.slope, (0.5 - half_square) * (log_slope(scale) * (2 / power)), pull
+    # pull = error / var, and half_square = error^2 / (2 var), both times the emphasis var^beta.
     if formula.has_scalar:
-        emphasis = exp(2 * beta * log_std)
-        terms = [term * emphasis for term in terms]
-    return terms
+        emphasis, pull = exp(2 * beta * log_std), xmul(error, exp(2 * (beta - 1) * log_std))
+        half_square = 0.5 * pull * error
+    elif power == 1:
+        z = xmul(error, inverse(scale))
+        emphasis, pull, half_square = 1.0, xmul(z, inverse(scale)), 0.5 * z * z
+    else:
+        emphasis, pull = 1.0, tl.where(error == 0, 0.0, divide(error, scale.value))
+        half_square = 0.5 * pull * error
+    scale_gradient = (0.5 * emphasis - half_square) * (log_slope(scale) * (2 / power))
+    return loss * emphasis + half_square, -pull * loc.slope, scale_gradient, pull
 
 
 @device_function

@@ -7,7 +7,7 @@ import triton.language as tl
 from fusednll.backends.triton.arithmetic import anywhere, at_least, divide, fma, out_of_range, xmul
 from fusednll.backends.triton.elementary import LOG_2, LOG_2PI, exp_curve, log, log_or
 from fusednll.backends.triton.language import device_function
-from fusednll.backends.triton.parameter import careful_log_mean, log_of, mean_gradient
+from fusednll.backends.triton.parameter import careful_log_mean, log_of, mean_gradient, mean_of
 from fusednll.backends.triton.special import digamma_remainder, stirling_remainder
 
 
@@ -72,7 +72,7 @@ def fit_by_log(mean: tl.tensor, log_mean: tl.tensor, y: tl.tensor, exact: tl.con
 @device_function
 def poisson(parameters: tl.tuple, y: tl.tensor, scalar: tl.tensor, formula: tl.constexpr) -> tl.tuple:
     rate, exposure = parameters
-    mean = rate.value * exposure.value
+    mean = mean_of(rate, exposure, formula.given[1])
     exact: tl.constexpr = formula.constant == "exact"
     if formula.constant == "drop":
         slope = -(log_or(mean, careful_log_mean, parameters) if formula.given[1] else log_of(rate))
