@@ -14,6 +14,7 @@ from fusednll.arguments import as_number, require_tensor
 class Head(NamedTuple):
     tensor: Tensor
     split: Callable[[Tensor], Sequence[Tensor]]  # No lambda, so that distributions can be pickled.
+    parts: int
 
 
 class Part:
@@ -21,24 +22,26 @@ class Part:
 
     __slots__ = ("head", "index", "tensor")
 
-    def __init__(self, tensor: Tensor, head: Head, index: int) -> None:
+    def __init__(self, tensor: Tensor, head: Head | None, index: int) -> None:
         self.tensor, self.head, self.index = tensor, head, index
 
 
 def chunk(head: Tensor, chunks: int, dim: int = -1) -> tuple[Part, ...]:
-    """Like `head.chunk(chunks, dim)`, but `nll` writes the gradient of `head` once, in one piece."""
+    """Like `head.chunk(chunks, dim)`, but a loss that uses every part writes `head`'s gradient in one piece."""
     return _parts(head, partial(torch.chunk, chunks=chunks, dim=dim))
 
 
 def unbind(head: Tensor, dim: int = -1) -> tuple[Part, ...]:
-    """Like `head.unbind(dim)`, but `nll` writes the gradient of `head` once, in one piece."""
+    """Like `head.unbind(dim)`, but a loss that uses every part writes `head`'s gradient in one piece."""
     return _parts(head, partial(torch.unbind, dim=dim))
 
 
 def _parts(tensor: Tensor, split: Callable[[Tensor], Sequence[Tensor]]) -> tuple[Part, ...]:
     require_tensor(tensor, "head")
-    head = Head(tensor, split)
-    return tuple([Part(view, head, index) for index, view in enumerate(split(tensor))])
+    views = split(tensor)
+    # Views that autograd did not record have no way back to the head, and a loss must not make one.
+    head = Head(tensor, split, len(views)) if tensor.requires_grad and torch.is_grad_enabled() else None
+    return tuple([Part(view, head, index) for index, view in enumerate(views)])
 
 
 class Link:

@@ -218,3 +218,24 @@ def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
     assert X.eq(1).all()
+
+
+def test_a_head_with_parts_to_spare_is_not_packed(kernel):
+    parts = fn.unbind(torch.randn(5, 3, device=kernel.device, requires_grad=True))
+    loss = normal(*parts[:2], torch.zeros(5, device=kernel.device))
+    assert {node for node, _ in loss.grad_fn.next_functions if node} == {parts[0].tensor.grad_fn}
+
+
+@pytest.mark.parametrize("split", [fn.unbind, lambda head: fn.chunk(head, 2)], ids=["unbind", "chunk"])
+def test_parts_cut_without_grad_give_the_head_no_gradient(backend, split):
+    head = torch.randn(5, 2, device=backend.device, requires_grad=True)
+    with torch.no_grad():
+        loc, raw = split(head)
+    normal(loc, raw, torch.zeros_like(loc.tensor, requires_grad=True)).backward()
+    assert head.grad is None
+
+
+def test_a_part_of_a_constant_head_can_get_its_own_gradient(backend):
+    loc, raw = fn.unbind(torch.randn(5, 2, device=backend.device))
+    normal(loc, raw, loc.tensor.requires_grad_().detach() + 1).backward()
+    assert loc.tensor.grad.lt(0).all()

@@ -47,17 +47,17 @@ class FusedDistribution(Distribution):
         operands: list[Operand] = []
         links, floors = [], []
         head = None
+        slots: dict[int, int] = {}
         for slot, parameter in enumerate(parameters):
             link, floor = "identity", 0.0
             if isinstance(parameter, Link):
                 link, floor, parameter = parameter.name, parameter.floor, parameter.raw
             if isinstance(parameter, Part):
                 if head is None:
-                    head = parameter.head
-                    self.packing, self.head = Packing(head.split, {}), head.tensor
+                    head, slots = parameter.head, {}
                 # A part of a second head, or one used twice, is an ordinary view to autograd.
-                if self.packing is not None and parameter.head is head:
-                    self.packing.slots.setdefault(parameter.index, slot)
+                if parameter.head is head:
+                    slots.setdefault(parameter.index, slot)
                 parameter = parameter.tensor
             elif not isinstance(parameter, Tensor):
                 parameter = _as_number(parameter, family, slot)
@@ -65,6 +65,9 @@ class FusedDistribution(Distribution):
             links.append(link)
             floors.append(floor)
         self.operands, self.links, self.floors = tuple(operands), tuple(links), tuple(floors)
+        # With parts to spare, each loss would zero-fill a whole head, where autograd joins the parts once.
+        if head is not None and len(slots) == head.parts:
+            self.packing, self.head = Packing(head.split, slots), head.tensor
 
     def to_torch(self) -> Distribution:
         """The same distribution as an instance of torch's own class, with links and exposure applied."""
