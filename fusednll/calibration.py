@@ -13,12 +13,15 @@ from torch import Tensor
 from torch import distributions as torchs
 
 from fusednll.arguments import as_number
-from fusednll.distributions.base import as_torch
+from fusednll.distributions.base import FusedDistribution, as_torch
+from fusednll.distributions.dropped import shape_and_kept, without_dropped
 from fusednll.distributions.fused import FROM_TORCH
-from fusednll.distributions.unfused import kept_inputs
+from fusednll.families import FAMILIES
 
 _PERCENTILES = tuple(percent / 100 for percent in range(1, 100))
 _BISECTIONS = 40
+# A negative binomial with logits this low has Poisson's variance to 8 digits, and scipy's p keeps 8 of 1 - p.
+_POISSON_LOGITS = -18.0
 
 
 @torch.no_grad()
@@ -27,8 +30,7 @@ def central_interval(distribution: torchs.Distribution, level: float) -> tuple[T
 
     For counts it holds at least `level`. For angles it is an arc around `loc`, whose ends are not wrapped.
     """
-    distribution, tail = _scalar_distribution(distribution), _tail(level)
-    _require_valid_parameters(distribution)
+    distribution, tail = _checked(_scalar_distribution(distribution), torch.float32), _tail(level)
     return _quantile(distribution, tail), _quantile(distribution, 1 - tail)
 
 
@@ -98,16 +100,39 @@ def _scalar_distribution(distribution: torchs.Distribution) -> torchs.Distributi
         raise ValueError(
             f"distribution must have ordered, scalar outcomes, unlike {type(distribution).__name__}"
         )
-    return as_torch(distribution)
+    return distribution
 
 
-def _require_valid_parameters(distribution: torchs.Distribution) -> None:
-    """No kernel checks them here, and a negative scale would give plausible numbers."""
+def _checked(distribution: torchs.Distribution, dtype: torch.dtype) -> torchs.Distribution:
+    """As torch's class. No kernel checks the parameters here, and bad ones would give plausible numbers."""
+    if isinstance(distribution, FusedDistribution):  # Converting it can turn a negative into NaN, or hide it.
+        family = FAMILIES[distribution.family]
+        for name, x, link in zip(family.parameters, distribution.operands, distribution.links, strict=True):
+            if name in family.non_negative and link == "identity" and isinstance(x, Tensor) and (x < 0).any():
+                raise ValueError(f"distribution's {name} has entries below 0")
+    if not _has_own_functions(distribution):
+        distribution = as_torch(distribution, dtype)
     if type(distribution) in FROM_TORCH:
         for name, constraint in distribution.arg_constraints.items():
             value = distribution.__dict__.get(name)
             if value is not None and not (constraint.check(value) | value.isnan()).all():
                 raise ValueError(f"distribution's {name} has entries outside {constraint}")
+    return distribution
+
+
+def _has_own_functions(distribution: torchs.Distribution) -> bool:
+    """Whether a user's class defines `cdf` or `icdf`, which its parent's counterpart would ignore."""
+    functions = type(distribution).cdf, type(distribution).icdf
+    return not all(each.__module__.startswith(("torch.", "fusednll.")) for each in functions)
+
+
+def _require_in_support(distribution: torchs.Distribution, target: Tensor) -> None:
+    """As in `nll`, a count need not be whole."""
+    if (support := _support(distribution)) is None:
+        return
+    inside = support.check(target.floor() if support.is_discrete else target)
+    if not (inside | ~target.isfinite()).all():
+        raise ValueError(f"target has entries outside {support}")
 
 
 def _mean(values: Tensor, ranks: Tensor) -> Tensor:
@@ -119,31 +144,33 @@ def _ranks(
     distribution: torchs.Distribution, target: Tensor, mask: Tensor | None, ignore_nan: bool
 ) -> tuple[Tensor, Tensor]:
     """P(Y < y) and P(Y <= y) of the kept targets, on the host in float64."""
-    distribution, target, kept = kept_inputs(
-        _scalar_distribution(distribution), target, mask, None, ignore_nan
-    )
-    _require_valid_parameters(distribution)
+    distribution = _scalar_distribution(distribution)
+    _, kept = shape_and_kept(distribution, target, mask, None, ignore_nan)
+    if kept is not None:
+        distribution, target = without_dropped(distribution, target, kept)
     target = target.to(torch.promote_types(target.dtype, torch.float32))
+    distribution = _checked(distribution, target.dtype)
+    _require_in_support(distribution, target)
     below = up_to = _cdf(distribution, target)
-    if _is_discrete(distribution):
-        lowest = getattr(distribution.support, "lower_bound", 0)
+    if (support := _support(distribution)) is not None and support.is_discrete:
+        lowest = getattr(support, "lower_bound", 0)
         below = _cdf(distribution, (target.ceil() - 1).clamp(min=lowest)) * (target > lowest).cpu()
     return (below, up_to) if kept is None else (below[kept.cpu()], up_to[kept.cpu()])
 
 
-def _is_discrete(distribution: torchs.Distribution) -> bool:
+def _support(distribution: torchs.Distribution) -> torchs.constraints.Constraint | None:
     try:
-        return distribution.support is not None and distribution.support.is_discrete
+        return distribution.support
     except NotImplementedError:
-        return False
+        return None
 
 
 def _cdf(distribution: torchs.Distribution, value: Tensor) -> Tensor:
+    if (scipys := _in_scipy(distribution)) is None:
+        return _own_function(distribution, "cdf", value).cpu().double()
     if isinstance(distribution, torchs.VonMises):
         value = (value - distribution.loc + math.pi) % math.tau - math.pi
-    if (scipys := _in_scipy(distribution)) is not None:
-        return torch.as_tensor(scipys.cdf(_array(value)))
-    return _own_function(distribution, "cdf", value).cpu().double()
+    return torch.as_tensor(scipys.cdf(_array(value)))
 
 
 def _quantile(distribution: torchs.Distribution, probability: float) -> Tensor:
@@ -176,10 +203,15 @@ def _in_scipy(distribution: torchs.Distribution) -> Any:
     """scipy's counterpart of a family that lacks `cdf` or `icdf` in torch, or else None."""
     from scipy import stats  # Here, because it takes longer to import than all of this package.
 
+    if _has_own_functions(distribution):
+        return None
     if isinstance(distribution, torchs.Poisson):
         return stats.poisson(_array(distribution.rate))
     if isinstance(distribution, torchs.NegativeBinomial):
-        return stats.nbinom(_array(distribution.total_count), 1 / (1 + np.exp(_array(distribution.logits))))
+        count, logits = _array(distribution.total_count), _array(distribution.logits)
+        raised = np.where(logits > -math.inf, np.maximum(logits, _POISSON_LOGITS), logits)
+        same_mean = count * np.exp(np.nan_to_num(logits) - np.nan_to_num(raised))
+        return stats.nbinom(same_mean, 1 / (1 + np.exp(raised)))
     if isinstance(distribution, torchs.StudentT):
         return stats.t(_array(distribution.df), _array(distribution.loc), _array(distribution.scale))
     if isinstance(distribution, torchs.Gamma):

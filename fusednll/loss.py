@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, NegativeBinomial
 
 from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.fused import FROM_TORCH
 from fusednll.distributions.joint import Joint
 from fusednll.distributions.unfused import unfused_loss
 from fusednll.weighted import weighted_loss
+
+_FUSED_LOG_PROB = FusedDistribution.log_prob  # A subclass that has its own is no longer the kernel's family.
 
 
 def nll(
@@ -41,7 +43,7 @@ def nll(
         group: a process group. The mean divides by the group's average total weight, so that DDP's averaged
             gradient is the single-process one.
     """
-    if isinstance(distribution, FusedDistribution):
+    if isinstance(distribution, FusedDistribution) and type(distribution).log_prob is _FUSED_LOG_PROB:
         fused = distribution
     elif type(distribution) in FROM_TORCH:
         fused = FROM_TORCH[type(distribution)](distribution)
@@ -54,7 +56,14 @@ def nll(
         return _total(nll_by_output(distribution, target, mask, weight, **options, beta=beta, group=group))
     else:
         raise TypeError(f"distribution must be a Distribution or a Joint, not {type(distribution).__name__}")
-    return weighted_loss(fused, target, mask, weight, ignore_nan, dim, reduction, constant, beta, group)
+    try:
+        return weighted_loss(fused, target, mask, weight, ignore_nan, dim, reduction, constant, beta, group)
+    except ValueError as error:
+        # The kernel knows torch's total_count by two other names.
+        name, _, complaint = str(error).partition(" ")
+        if type(distribution) is NegativeBinomial and name in ("concentration", "exposure"):
+            raise ValueError(f"total_count {complaint}") from None
+        raise
 
 
 def nll_by_output(
@@ -66,14 +75,21 @@ def nll_by_output(
     """
     if not isinstance(joint, Joint):
         raise TypeError(f"joint must be a Joint, not {type(joint).__name__}")
-    losses = {}
+    losses, failures = {}, []
     for name, arguments in joint.arguments_by_output(target, mask=mask, weight=weight, **options).items():
         try:
             losses[name] = nll(joint[name], **arguments)
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"output {name!r}: {error}") from error
-    return losses
+        except (
+            Exception
+        ) as error:  # Raised last: a group's other ranks wait in the later outputs' all-reduces.
+            failures.append((name, error))
+    if not failures:
+        return losses
+    name, failure = failures[0]
+    for kind in (TypeError, ValueError):
+        if isinstance(failure, kind):
+            raise kind(f"output {name!r}: {failure}") from failure
+    raise failure
 
 
 def _total(losses: dict[str, Tensor]) -> Tensor:

@@ -27,12 +27,12 @@ class Part:
 
 
 def chunk(head: Tensor, chunks: int, dim: int = -1) -> tuple[Part, ...]:
-    """Like `head.chunk(chunks, dim)`, but a loss that uses every part writes `head`'s gradient in one piece."""
+    """Like `head.chunk(chunks, dim)`, but a loss on every part writes `head`'s gradient in one piece."""
     return _parts(head, partial(torch.chunk, chunks=chunks, dim=dim))
 
 
 def unbind(head: Tensor, dim: int = -1) -> tuple[Part, ...]:
-    """Like `head.unbind(dim)`, but a loss that uses every part writes `head`'s gradient in one piece."""
+    """Like `head.unbind(dim)`, but a loss on every part writes `head`'s gradient in one piece."""
     return _parts(head, partial(torch.unbind, dim=dim))
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 import fusednll as fn
 from fusednll.backends import selection
 from fusednll.distributions.base import FusedDistribution
-from fusednll.families import FAMILIES
+from fusednll.families import FAMILIES, LIKELIHOODS
 from fusednll.info import devices
 
 Loss = Callable[..., Tensor]
@@ -28,9 +28,8 @@ def _losses() -> Iterator[tuple[str, Loss, int]]:
             loss = functools.partial(fn.poisson_nll_loss, log_input=log_input, full=full)
             yield f"poisson_nll_loss(log_input={log_input}, full={full})", loss, 2
     yield "gaussian_nll_loss", lambda x, var, y: fn.gaussian_nll_loss(x, y, var), 3
-    for name, family in FAMILIES.items():
-        if not family.drop_in and name != "given":
-            yield f"nll of {name}", functools.partial(_likelihood, name), len(family.inputs)
+    for name in LIKELIHOODS:
+        yield f"nll of {name}", functools.partial(_likelihood, name), len(FAMILIES[name].inputs)
 
 
 def _inputs(count: int, size: int, dtype: torch.dtype, device: torch.device) -> list[Tensor]:

@@ -167,6 +167,8 @@ def _total_weight(
         else:
             total = evaluate(call, (float(repeats), checked_target, mask, weight, None))
     if group is not None:
-        torch.distributed.all_reduce(total, group=group)
-        total = total / torch.distributed.get_world_size(group)
+        # Always one type, since a rank whose log_prob has raised cannot know the type of the others' losses.
+        shared = total.double()
+        torch.distributed.all_reduce(shared, group=group)
+        total = (shared / torch.distributed.get_world_size(group)).to(dtype)
     return total

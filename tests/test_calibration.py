@@ -128,3 +128,43 @@ def test_bad_arguments(error, match, call):
 def test_importing_fusednll_leaves_scipy_alone():
     code = "import sys, fusednll; print('scipy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("concentration", [1e6, 1e9, 1e15, 1e17, 1e30])
+def test_a_concentrated_negative_binomial_is_poisson(concentration):
+    lower, upper = fn.central_interval(fn.NegativeBinomial(torch.tensor([5.0, 0.0]), concentration), 0.9)
+    assert (lower.tolist(), upper.tolist()) == ([2, 0], [9, 0])
+
+
+@pytest.mark.parametrize("distribution", [fn.Poisson(2.0), fn.Gamma(2, 1), fn.Exponential(0.5)], ids=repr)
+def test_a_kept_target_must_be_in_the_support(distribution):
+    target = torch.tensor([-100.0, 2.5])
+    assert fn.coverage(distribution, target, 0.9, mask=target > 0) == 1
+    with pytest.raises(ValueError, match="target has entries outside"):
+        fn.coverage(distribution, target, 0.9)
+
+
+@pytest.mark.parametrize(
+    ("name", "build"),
+    [
+        ("var", lambda x: fn.Normal(0, var=x)),
+        ("std", lambda x: fn.Normal(0, std=x)),
+        ("rate", lambda x: fn.Poisson(x, exposure=x)),
+        ("mean", lambda x: fn.NegativeBinomial(x, 1)),
+    ],
+)
+def test_a_negative_parameter_is_named(name, build):
+    distribution = build(-torch.ones(2))
+    with pytest.raises(ValueError, match=f"{name} has entries"):
+        fn.central_interval(distribution, 0.9)
+    with pytest.raises(ValueError, match=f"{name} has entries"):
+        fn.coverage(distribution, torch.ones(2), 0.9)
+
+
+@pytest.mark.parametrize("parent", [fn.Gamma, torchs.Gamma])
+def test_a_subclass_keeps_its_own_cdf(parent):
+    class Shifted(parent):
+        def cdf(self, value):
+            return super().cdf(value - 100)
+
+    assert fn.coverage(Shifted(2.0, 1.0), torch.tensor([102.0]), 0.5) == 1

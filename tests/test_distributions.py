@@ -206,3 +206,11 @@ def test_built_inside_a_compiled_function():
     ]
     assert_close(*losses)
     assert_close(*[torch.autograd.grad(loss, head) for loss in losses])
+
+
+def test_numbers_keep_their_digits_against_float64():
+    distribution, mean = fn.Normal(1e9 + 1, std=1.0), torch.tensor(1e9 + 1, dtype=torch.float64)
+    assert distribution.cdf(mean) == 0.5
+    assert distribution.icdf(mean.new_tensor(0.5)) == mean
+    assert torchs.kl_divergence(distribution, torchs.Normal(mean, 1.0)) == 0
+    assert fn.coverage(distribution, mean, 0.1) == 1

@@ -2,15 +2,16 @@
 
 import math
 
+import mpmath
 import pytest
 import torch
 
 import fusednll as fn
 from fusednll import _native
-from fusednll.families import FAMILIES
+from fusednll.families import FAMILIES, LIKELIHOODS
 from tests.support.backends import raises_domain_error
 from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
-from tests.support.families import LIKELIHOODS, LINKS, inputs_for, loss_of
+from tests.support.families import LINKS, inputs_for, loss_of
 
 every_family = pytest.mark.parametrize("family", LIKELIHOODS)
 
@@ -104,3 +105,42 @@ def test_overflow_gives_nan_and_no_exception(backend, family, link):
         assert not result[:count].isfinite().any()
         assert result[count].isfinite().all()
     fn.check_errors()
+
+
+# The loss as a function of a log concentration or log df, and the same from mpmath's loggamma.
+CONCENTRATED = {
+    "negative_binomial": (
+        lambda h: fn.nll(fn.NegativeBinomial(5.0, fn.Exp(h)), h.new_tensor(3.0)),
+        lambda r, lg: lg(r) - lg(r + 3) + lg(4) + r * mpmath.log1p(5 / r) + 3 * mpmath.log1p(r / 5),
+    ),
+    "student_t": (
+        lambda h: fn.nll(fn.StudentT(fn.Exp(h)), h.new_tensor(3.0)),
+        lambda n, lg: (
+            lg(n / 2) - lg((n + 1) / 2) + (mpmath.log(n * mpmath.pi) + (n + 1) * mpmath.log1p(9 / n)) / 2
+        ),
+    ),
+    "gamma": (
+        lambda h: fn.nll(fn.Gamma(fn.Exp(h), fn.Exp(h)), h.new_tensor(1.0)),
+        lambda a, lg: lg(a) - a * mpmath.log(a) + a,
+    ),
+}
+
+
+@pytest.mark.parametrize("family", CONCENTRATED)
+@pytest.mark.parametrize("raw", [-5.0, 2.0, 7.0, 7.7, 20.0, 40.0, 80.0])
+def test_the_reference_and_its_derivatives_hold_at_any_concentration(family, raw):
+    loss, exact = CONCENTRATED[family]
+    for order in range(3):
+        with mpmath.workdps(80):
+            expected = float(mpmath.diff(lambda h: exact(mpmath.exp(h), mpmath.loggamma), raw, order))
+        with fn.backend("reference"):
+            assert loss(torch.tensor(raw, dtype=torch.float64)).item() == pytest.approx(expected, abs=1e-9)
+        loss = torch.func.grad(loss)
+
+
+@pytest.mark.parametrize(("name", "raw"), [("std", -400.0), ("var", -800.0)])
+def test_the_reference_weights_a_beta_loss_before_it_overflows(name, raw):
+    raw = torch.tensor(raw, dtype=torch.float64, requires_grad=True)
+    with fn.backend("reference"):
+        loss = fn.nll(fn.Normal(0.0, **{name: fn.Exp(raw)}), torch.tensor(2.0), beta=1.0)
+    assert (loss.item(), torch.autograd.grad(loss, raw)[0].item()) == (2, -4 if name == "std" else -2)

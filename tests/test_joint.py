@@ -1,6 +1,7 @@
 """Several outputs in one loss."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -96,3 +97,27 @@ def test_compiles_whole(head, target):
     ]
     assert_close(*totals)
     assert_close(*[torch.autograd.grad(total, head) for total in totals])
+
+
+@pytest.mark.parametrize(
+    ("distribution", "bad", "error"),
+    [
+        (fn.Poisson(torch.ones(2)), -1, ValueError),
+        (torch.distributions.Independent(fn.Poisson(torch.ones(2).double()), 1), -1, ValueError),
+        (fn.Categorical(logits=torch.zeros(2, 3)), -1, ValueError),
+        (fn.Categorical(logits=torch.zeros(2, 3)), 3, IndexError),
+    ],
+)
+def test_a_bad_value_is_raised_after_the_same_collectives_as_a_good_one_has(distribution, bad, error):
+    def loss(value):
+        target = {"a": torch.tensor([1, value]), "b": torch.ones(3)}
+        return fn.nll(fn.Joint(a=distribution, b=fn.Poisson(1)), target, group=object())
+
+    sent = []
+    with mock.patch.multiple(
+        torch.distributed, all_reduce=lambda x, group: sent.append(x.clone()), get_world_size=lambda group: 1
+    ):
+        loss(1)
+        with pytest.raises(error):
+            loss(bad)
+    assert_close(sent[2:], sent[:2])

@@ -38,3 +38,11 @@ def test_plain_drop_ins_are_bound_by_memory(kernels):
     assert {kernel.element for kernel in plain} == {"float", "BFloat16", "Half"}
     for kernel in plain:
         assert kernel.loop_per_element <= kernel.budget, kernel
+
+
+def test_typical_links_follow_the_declarations():
+    as_is, positive = "Link::kIdentity", "Link::kSoftplus"
+    assert kernel_report.TYPICAL_LINKS["ClampedGaussian"] == [as_is, as_is]
+    assert kernel_report.TYPICAL_LINKS["Normal<2>"] == [as_is, positive]
+    assert kernel_report.TYPICAL_LINKS["StudentT"] == [positive, as_is, positive]
+    assert kernel_report.TYPICAL_LINKS["NegativeBinomial"] == [positive, positive]

@@ -39,6 +39,7 @@ class DeclaredRayleigh(Rayleigh):
 PROTECTED = {
     "cauchy": lambda x: torchs.Cauchy(x[:, 0], x[:, 1] + 9, **UNCHECKED),
     "beta": lambda x: torchs.Beta(x[:, 0] + 9, x[:, 1] + 9, **UNCHECKED),
+    "chi2": lambda x: torchs.Chi2(x[:, 0] + 9, **UNCHECKED),
     "bernoulli": lambda x: torchs.Bernoulli(logits=x[:, 0], **UNCHECKED),
     "binomial": lambda x: torchs.Binomial(5, logits=x[:, 0], **UNCHECKED),
     "uniform": lambda x: torchs.Uniform(x[:, 0] - 9, x[:, 1] + 9, **UNCHECKED),
@@ -234,3 +235,47 @@ def test_compiled(name):
     torch.compiler.reset()
     compiled = torch.compile(loss, fullgraph=whole, backend="aot_eager")
     assert_close(with_gradient(compiled(raw, target), raw), with_gradient(loss(raw, target), raw))
+
+
+def test_a_subclass_of_a_fused_family_keeps_its_own_log_prob():
+    class Tempered(fn.Normal):
+        def log_prob(self, value):
+            return super().log_prob(value) / 2
+
+    loc, target = torch.randn(2, 6)
+    halved, whole = (fn.nll(each(loc, std=2), spoiled(target), MASK) for each in (Tempered, fn.Normal))
+    assert_close(halved, whole / 2)
+
+
+@pytest.mark.parametrize("mask", [None, MASK])
+def test_log_prob_may_not_broadcast_past_the_declared_shape(mask):
+    distribution = Rayleigh(torch.ones(()))
+    distribution.scale = torch.ones(6, 1)
+    with pytest.raises(ValueError, match=r"log_prob gave shape \(6, 6\)"):
+        fn.nll(distribution, torch.ones(6), mask)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    "distribution",
+    [torchs.Weibull(torch.tensor([0.5, 1]), 2.0), torchs.Uniform(torch.tensor([300.1, 0]), 300.9)],
+)
+def test_the_targets_type_does_not_round_the_stand_in(distribution, dtype):
+    loss = fn.nll(distribution, torch.tensor([7, 3], dtype=dtype), mask=torch.tensor([False, True]))
+    assert_close(loss, -distribution.log_prob(torch.tensor([300.5, 3]))[1])
+
+
+@pytest.mark.parametrize("name", UNFUSED)
+def test_nothing_but_padding_gives_zero(name):
+    raw = torch.randn(6, 3, requires_grad=True)
+    distribution = UNFUSED[name](raw)
+    loss = fn.nll(distribution, torch.full_like(distribution.sample(), -100), mask=torch.tensor(False))
+    assert_close(with_gradient(loss, raw), (torch.zeros(()), (torch.zeros(6, 3),)), rtol=0, atol=0)
+
+
+def test_a_negative_total_count_is_named(backend):
+    if torch.device(backend.device).type != "cpu":
+        pytest.skip("a GPU's error is raised by a later call, which knows only the kernel's names")
+    ones = torch.ones(3)
+    with pytest.raises(ValueError, match="total_count has negative"):
+        fn.nll(torchs.NegativeBinomial(-ones, logits=ones, **UNCHECKED), ones)

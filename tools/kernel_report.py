@@ -26,27 +26,32 @@ import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from fusednll import _native
+from fusednll.families import FAMILIES, Family
 
 INSTRUCTIONS_PER_BYTE = 9.6
 ELEMENT_BYTES = {"Half": 2, "BFloat16": 2, "float": 4, "double": 8}
 CONSTANTS = ("drop", "exact", "stirling")
+REPOSITORY = Path(__file__).parents[1]
 
-# The link of each parameter in a typical call, by the family's name in C++.
-_AS_IS, _POSITIVE = "Link::kIdentity", "Link::kSoftplus"
+
+def _typical_links(family: Family) -> list[str]:
+    """A typical call has softplus on its positive parameters, and no exposure."""
+    return [
+        "Link::kSoftplus" if name in family.non_negative and not family.drop_in else "Link::kIdentity"
+        for name in family.parameters
+        if name != "exposure"
+    ]
+
+
+def _struct_names() -> list[str]:
+    """The families' names in C++, in the order in which the native module lists them."""
+    header = (REPOSITORY / "csrc/families/all.h").read_text()
+    return re.findall(r"[\w<>]+", re.findall(r"using Families =\s+FamilyList<([^;]*)>;", header)[0])
+
+
 TYPICAL_LINKS = {
-    "Given": [_AS_IS],
-    "PoissonLogInput": [_AS_IS],
-    "PoissonRateInput": [_AS_IS],
-    "ClampedGaussian": [_AS_IS, _AS_IS],
-    "Poisson": [_POSITIVE],
-    "Normal<1>": [_AS_IS, _POSITIVE],
-    "Normal<2>": [_AS_IS, _POSITIVE],
-    "Laplace": [_AS_IS, _POSITIVE],
-    "Exponential": [_POSITIVE],
-    "Gamma": [_POSITIVE, _POSITIVE],
-    "VonMises": [_AS_IS, _POSITIVE],
-    "StudentT": [_POSITIVE, _AS_IS, _POSITIVE],
-    "NegativeBinomial": [_POSITIVE, _POSITIVE],
+    struct: _typical_links(FAMILIES[name])
+    for struct, name in zip(_struct_names(), _native.families, strict=True)
 }
 
 PROBE = """
@@ -176,8 +181,7 @@ def typical_counts() -> dict[str, float]:
     probes = ", ".join(
         f"probe_kernel<{name}, float, {', '.join(links)}>" for name, links in TYPICAL_LINKS.items()
     )
-    repository = Path(__file__).parents[1]
-    flags = re.findall(r"COMPILE_LANGUAGE:CUDA>:(.*)>", (repository / "CMakeLists.txt").read_text())[0].split(
+    flags = re.findall(r"COMPILE_LANGUAGE:CUDA>:(.*)>", (REPOSITORY / "CMakeLists.txt").read_text())[0].split(
         ";"
     )
     with tempfile.TemporaryDirectory() as folder:
@@ -188,7 +192,7 @@ def typical_counts() -> dict[str, float]:
             "-std=c++17",
             "-arch=sm_90",
             "-cubin",
-            f"-I{repository / 'csrc'}",
+            f"-I{REPOSITORY / 'csrc'}",
             "probe.cu",
             cwd=folder,
         )

@@ -78,10 +78,19 @@ class FusedDistribution(Distribution):
         operands = tuple([change(x) if isinstance(x, Tensor) else x for x in self.operands])
         return copied(self, operands=operands, packing=None, head=None)
 
+    def to_torch_for(self, dtype: torch.dtype) -> Distribution:
+        """`to_torch`, to meet values of `dtype`. For float64, no number or link rounds to float32 first."""
+        if dtype is not torch.float64:
+            return self.to_torch()
+        tensors = self._tensors()
+        device = tensors[0].device if tensors else None
+        operands = [x if x is None else torch.as_tensor(x, dtype=dtype, device=device) for x in self.operands]
+        return copied(self, operands=tuple(operands)).to_torch()
+
     def _linked(self) -> list[formulas.Parameter]:
         """The parameters in plain torch, in the type that the kernels compute in. No exposure counts as 1."""
         tensors = self._tensors()
-        dtype = torch.float64 if any(x.dtype is torch.float64 for x in tensors) else torch.float32
+        dtype = parameter_dtype(self, torch.float32)
         device = tensors[0].device if tensors else None
         raw = [
             x.to(dtype)
@@ -138,10 +147,10 @@ class FusedDistribution(Distribution):
         return self.to_torch().entropy()
 
     def cdf(self, value: Tensor) -> Tensor:
-        return self.to_torch().cdf(value)
+        return self.to_torch_for(value.dtype).cdf(value)
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self.to_torch().icdf(value)
+        return self.to_torch_for(value.dtype).icdf(value)
 
     def __repr__(self) -> str:
         described = zip(FAMILIES[self.family].parameters, self.operands, self.links, self.floors, strict=True)
@@ -151,15 +160,29 @@ class FusedDistribution(Distribution):
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 
-def as_torch(distribution: Distribution) -> Distribution:
-    return distribution.to_torch() if isinstance(distribution, FusedDistribution) else distribution
+def as_torch(distribution: Distribution, dtype: torch.dtype) -> Distribution:
+    return distribution.to_torch_for(dtype) if isinstance(distribution, FusedDistribution) else distribution
+
+
+def parameter_dtype(distribution: Distribution, at_least: torch.dtype) -> torch.dtype:
+    """`at_least`, promoted with the floating-point tensors that the distribution holds."""
+    if isinstance(distribution, FusedDistribution):
+        in_double = any(x.dtype is torch.float64 for x in distribution._tensors())
+        return torch.promote_types(at_least, torch.float64 if in_double else torch.float32)
+    for value in distribution.__dict__.values():
+        if isinstance(value, Distribution):
+            at_least = parameter_dtype(value, at_least)
+        elif isinstance(value, Tensor) and value.is_floating_point():
+            at_least = torch.promote_types(at_least, value.dtype)
+    return at_least
 
 
 @register_kl(FusedDistribution, FusedDistribution)
 @register_kl(FusedDistribution, Distribution)
 @register_kl(Distribution, FusedDistribution)
 def _kl_divergence(p: Distribution, q: Distribution) -> Tensor:
-    return kl_divergence(as_torch(p), as_torch(q))
+    dtype = parameter_dtype(p, parameter_dtype(q, torch.float32))
+    return kl_divergence(as_torch(p, dtype), as_torch(q, dtype))
 
 
 def _describe(operand: Operand, link: str, floor: float) -> str:

@@ -1,4 +1,4 @@
-"""Swaps what dropped elements hold for harmless values, in distributions that have no kernel.
+"""Finds the dropped elements of a distribution that has no kernel, and swaps in harmless values.
 
 Zeroing a dropped element's loss is not enough, since autograd would multiply that 0 by its NaN derivative.
 """
@@ -7,15 +7,56 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, TransformedDistribution, constraints, transform_to
+from torch.distributions import (
+    Distribution,
+    Independent,
+    MixtureSameFamily,
+    TransformedDistribution,
+    constraints,
+    transform_to,
+)
 
-from fusednll.distributions.base import FusedDistribution, copied
+from fusednll.arguments import require_tensor
+from fusednll.backends.reference.evaluate import kept_elements
+from fusednll.distributions.base import FusedDistribution, copied, parameter_dtype
 from fusednll.distributions.categorical import Categorical
+from fusednll.weighted import check_mask_and_weight, fits
 
 # Inner distributions whose batch dimensions begin with those of the outer one, and may go on.
 _LONGER_BATCHES = ("base_dist", "_component_distribution")
 # What MultivariateNormal.log_prob reads in place of its declared parameters.
 _UNDECLARED = {"_unbroadcasted_scale_tril": constraints.lower_cholesky}
+
+
+def shape_and_kept(
+    distribution: Distribution, target: Tensor, mask: Tensor | None, weight: Tensor | None, ignore_nan: bool
+) -> tuple[torch.Size, Tensor | None]:
+    """Checks the shapes. Returns the unreduced loss's, and which elements are kept, or None for all."""
+    require_tensor(target, "target")
+    shape = _loss_shape(distribution, target)
+    check_mask_and_weight(mask, weight, shape)
+    checked = None
+    if ignore_nan and target.is_floating_point():
+        event_dims = list(range(-len(distribution.event_shape), 0))
+        checked = target.detach().amax(event_dims) if event_dims else target  # One NaN drops its whole event.
+    kept = kept_elements(checked, mask, weight)
+    return shape, None if kept is None else kept.expand(shape)
+
+
+def _loss_shape(distribution: Distribution, target: Tensor) -> torch.Size:
+    """As for the fused families, the target's or the batch's own shape, never a larger one."""
+    batch_shape, event_shape = distribution.batch_shape, distribution.event_shape
+    rank = target.ndim - len(event_shape)
+    if rank >= 0 and target.shape[rank:] == event_shape:
+        own = target.shape[:rank]
+        if fits(batch_shape, own):
+            return own
+        if fits(own, batch_shape):
+            return batch_shape
+    raise ValueError(
+        f"target of shape {tuple(target.shape)} does not fit a distribution with "
+        f"batch_shape {tuple(batch_shape)} and event_shape {tuple(event_shape)}"
+    )
 
 
 def without_dropped(distribution: Distribution, target: Tensor, kept: Tensor) -> tuple[Distribution, Tensor]:
@@ -28,6 +69,10 @@ def without_dropped(distribution: Distribution, target: Tensor, kept: Tensor) ->
         stand_in = _possible_outcome(distribution, target)
         if stand_in is None:
             stand_in = _first_kept(target.expand(kept.shape + event_shape), kept)
+    support = _declared(distribution, "support")
+    if support is not None and not support.is_discrete:  # A narrower type may round the stand-in out of it.
+        dtype = parameter_dtype(distribution, target.dtype)
+        target = target.to(dtype if dtype.is_floating_point else torch.float32)
     return distribution, torch.where(_padded(kept, len(event_shape)), target, stand_in.to(target.dtype))
 
 
@@ -45,7 +90,11 @@ def _replace_parameters(distribution: Distribution, unused: Tensor, only_nan: bo
 
     # In an unknown class, a shared parameter may have the batch's shape by chance. Its numbers must stay.
     only_nan = only_nan or not type(distribution).__module__.startswith("torch.distributions.")
-    declared = {**_UNDECLARED, **(_declared(distribution, "arg_constraints") or {})}
+    declared = dict(_UNDECLARED)
+    for parent in type(distribution).__mro__[::-1]:  # Chi2 declares only df, and stores Gamma's parameters.
+        if issubclass(parent, Distribution) and isinstance(parent.arg_constraints, dict):
+            declared.update(parent.arg_constraints)
+    declared.update(_declared(distribution, "arg_constraints") or {})
     changes: dict[str, Tensor | Distribution] = {}
     for name, value in distribution.__dict__.items():
         if isinstance(value, Distribution):
@@ -74,6 +123,11 @@ def _possible_outcome(distribution: Distribution, like: Tensor) -> Tensor | None
         for transform in distribution.transforms:
             outcome = None if outcome is None else transform(outcome)
         return outcome
+    if isinstance(distribution, Independent):
+        return _possible_outcome(distribution.base_dist, like)
+    if isinstance(distribution, MixtureSameFamily):
+        outcome = _possible_outcome(distribution.component_distribution, like)
+        return None if outcome is None else outcome.select(-1 - len(distribution.event_shape), 0)
     support = _declared(distribution, "support")
     if support is None:
         return None
@@ -97,11 +151,12 @@ def _inside(constraint: constraints.Constraint, zeros: Tensor) -> Tensor | None:
 
 
 def _first_kept(target: Tensor, kept: Tensor) -> Tensor:
-    """For an unknown support. With nothing kept, any finite value is as good a guess as another."""
+    """For an unknown support. With nothing kept, 1 lies in more supports than a padding value does."""
     if kept.numel() == 0:
         return target
     outcomes = target.reshape(kept.numel(), *target.shape[kept.ndim :])
-    return outcomes.index_select(0, kept.flatten().byte().argmax())[0].nan_to_num(1.0, 1.0, 1.0)
+    first = outcomes.index_select(0, kept.flatten().byte().argmax())[0].nan_to_num(1.0, 1.0, 1.0)
+    return torch.where(kept.any(), first, 1)
 
 
 def _declared(distribution: Distribution, name: str) -> Any:

@@ -6,7 +6,6 @@ import fusednll as fn
 from fusednll.distributions.base import FusedDistribution
 from fusednll.families import FAMILIES
 
-LIKELIHOODS = [name for name, family in FAMILIES.items() if not family.drop_in and name != "given"]
 LINKS = {
     "identity": lambda x: x,
     "exp": fn.Exp,
