@@ -80,7 +80,7 @@ class FusedDistribution(Distribution):
 
     def to_torch_for(self, dtype: torch.dtype) -> Distribution:
         """`to_torch`, to meet values of `dtype`. For float64, no number or link rounds to float32 first."""
-        if dtype is not torch.float64:
+        if dtype is not torch.float64 or parameter_dtype(self, torch.float32) is dtype:
             return self.to_torch()
         tensors = self._tensors()
         device = tensors[0].device if tensors else None
