@@ -1,11 +1,11 @@
 """torch.nn.functional's Poisson and Gaussian losses, with torch's signatures, results and errors."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn import _reduction
 from torch.nn import functional as eager
 from torch.overrides import handle_torch_function, has_torch_function_variadic
@@ -30,7 +30,7 @@ def poisson_nll_loss(
     `full` adds Stirling's approximation of `log(target!)` where `target > 1`.
     """
     if size_average is not None or reduce is not None:
-        reduction = _reduction.legacy_get_string(size_average, reduce)
+        reduction = _legacy_reduction(size_average, reduce)
     if has_torch_function_variadic(input, target):
         options = {"log_input": log_input, "full": full, "eps": eps, "reduction": reduction}
         return _override(poisson_nll_loss, eager.poisson_nll_loss, (input, target), options)
@@ -39,12 +39,12 @@ def poisson_nll_loss(
     require_reduction(reduction)
     if type(log_input) is not bool or type(full) is not bool:
         raise TypeError(f"log_input and full must be bool, not {log_input!r} and {full!r}")
-    eps = as_number(eps, "eps")
 
-    dtype = _result_dtype(input, target)
-    if dtype is None:
-        return eager.poisson_nll_loss(input, target, log_input, full, eps=eps, reduction=reduction)
     family = "poisson_nll_log_input" if log_input else "poisson_nll_rate_input"
+    dtype = _result_dtype(family, input, target)
+    if dtype is None or (type(eps) is not float and isinstance(eps, Tensor)):
+        return eager.poisson_nll_loss(input, target, log_input, full, eps=eps, reduction=reduction)
+    eps = as_number(eps, "eps")
     return evaluate(Call(family, dtype, reduction, "stirling" if full else "drop", eps), (input, target))
 
 
@@ -67,11 +67,12 @@ def gaussian_nll_loss(
     require_tensor(input, "input")
     require_reduction(reduction, "is not valid")
     target, var = as_tensor_or_number(target, "target"), as_tensor_or_number(var, "var")
-    eps = as_number(eps, "eps")
 
-    dtype = _result_dtype(input, target, var)
-    if dtype is None:
+    dtype = _result_dtype("gaussian_nll", input, target, var)
+    # torch's clamp spreads a NaN `eps`, which the kernels' comparison would ignore.
+    if dtype is None or (type(eps) is not float and isinstance(eps, Tensor)) or eps != eps:
         return eager.gaussian_nll_loss(input, target, var, full, eps, reduction)  # type: ignore[arg-type]
+    eps = as_number(eps, "eps")
     if not isinstance(var, Tensor):
         if var < 0:
             raise ValueError("var has negative entry/entries")
@@ -80,6 +81,19 @@ def gaussian_nll_loss(
     return evaluate(
         Call("gaussian_nll", dtype, reduction, "exact" if full else "drop", eps), (input, var, target)
     )
+
+
+# TorchScript cannot compile the engine, so scripted code calls torch's function. Nor can it compile torch's
+# Gaussian loss.
+vars(poisson_nll_loss)["__prepare_scriptable__"] = lambda: eager.poisson_nll_loss
+
+
+def _legacy_reduction(size_average: bool | None, reduce: bool | None) -> str:
+    if not is_dynamo_compiling():  # It cannot trace torch's function, which warns.
+        return _reduction.legacy_get_string(size_average, reduce)
+    if reduce is not None and not reduce:
+        return "none"
+    return "mean" if size_average is None or size_average else "sum"
 
 
 def _align_variance(var: Tensor, shape: torch.Size) -> Tensor:
@@ -93,8 +107,8 @@ def _align_variance(var: Tensor, shape: torch.Size) -> Tensor:
     raise ValueError(f"var is of incorrect size: {tuple(var.shape)} for an input of {tuple(shape)}")
 
 
-def _result_dtype(input: Tensor, *others: Tensor | float) -> torch.dtype | None:
-    """torch's promotion, but never a half type under autocast. None for tensors that only torch can handle."""
+def _result_dtype(family: str, input: Tensor, *others: Tensor | float) -> torch.dtype | None:
+    """torch's promotion, but never a half type under autocast. None if only torch takes these tensors."""
     dtype = input.dtype
     if input.layout is not torch.strided or input.is_nested:
         return None
@@ -105,15 +119,46 @@ def _result_dtype(input: Tensor, *others: Tensor | float) -> torch.dtype | None:
                 return None
             mixed = mixed or other.dtype is not dtype
     if mixed:
-        tensors = [x for x in (input, *others) if isinstance(x, Tensor)]
-        if any(x.is_complex() for x in tensors):
+        if any(isinstance(x, Tensor) and x.is_complex() for x in (input, *others)):
             return None
-        floating = [x for x in tensors if x.is_floating_point()]
-        deciding = [x.dtype for x in floating if x.ndim > 0] or [x.dtype for x in floating]
-        dtype = functools.reduce(torch.promote_types, deciding) if deciding else torch.get_default_dtype()
+        dtype = _mixed_dtype(family, input, *others)
     if dtype.itemsize < 4 and not input.is_meta and torch.is_autocast_enabled(input.device.type):
         return torch.float32
     return dtype
+
+
+class _Term(NamedTuple):
+    """What type promotion sees of a tensor."""
+
+    dtype: torch.dtype | None  # None for integers and bool.
+    has_dims: bool
+
+    def join(self, other: "_Term") -> "_Term":
+        if self.dtype is None or other.dtype is None:
+            dtype = other.dtype if self.dtype is None else self.dtype
+        elif self.has_dims == other.has_dims:
+            dtype = torch.promote_types(self.dtype, other.dtype)
+        else:
+            dtype = self.dtype if self.has_dims else other.dtype
+        return _Term(dtype, self.has_dims or other.has_dims)
+
+    def floating_dtype(self) -> torch.dtype:
+        return torch.get_default_dtype() if self.dtype is None else self.dtype
+
+
+def _term(x: Tensor) -> _Term:
+    return _Term(x.dtype if x.is_floating_point() else None, x.ndim > 0)
+
+
+def _mixed_dtype(family: str, input: Tensor, *others: Tensor | float) -> torch.dtype:
+    """Follows torch's formula, because an integer input becomes floating part of the way through it."""
+    x = _term(input)
+    floated = _Term(x.floating_dtype(), x.has_dims)  # exp(input), or input with a Python float.
+    terms = [_term(other) if isinstance(other, Tensor) else floated for other in others]
+    if family == "gaussian_nll":
+        return x.join(terms[0]).join(terms[1]).floating_dtype()
+    product = terms[0].join(x) if family == "poisson_nll_log_input" else terms[0]
+    return floated.join(product).floating_dtype()
 
 
 def _override(ours: Callable[..., Tensor], torchs: Callable[..., Tensor], args: Any, options: Any) -> Tensor:

@@ -297,3 +297,40 @@ def test_sparse_and_complex_tensors():
     x, y = sample("poisson", (4, 3), "cpu")
     for tensors in ((x, y.to_sparse()), (x + 1j * y, y)):
         torch.testing.assert_close(fn.poisson_nll_loss(*tensors), F.poisson_nll_loss(*tensors))
+
+
+@pytest.mark.parametrize("dtypes", list(itertools.product([*FLOATS, torch.int64], repeat=2)), ids=str)
+def test_result_dtype_is_torchs(dtypes):
+    for shapes in itertools.product([(), (1,)], repeat=2):
+        x, y = (torch.full(shape, 12, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True))
+        calls = [("poisson_nll_loss", x, y, log_input) for log_input in (True, False)]
+        for var in (2.0, torch.ones_like(x, dtype=torch.float16)):
+            calls += [("gaussian_nll_loss", x, target, var) for target in (y, 1.0)]
+        for name, *arguments in calls:
+            ours, torchs = (loss(*arguments).dtype for loss in both(name))
+            assert ours == torchs, (name, arguments)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS[1:], ids=str)
+def test_an_integer_input_is_not_narrowed_to_a_half_target(backend, dtype):
+    x, y = torch.tensor([12], dtype=dtype, device=backend.device), torch.ones(1, device=backend.device).half()
+    torch.testing.assert_close(fn.poisson_nll_loss(x, y).cpu(), torch.tensor(math.exp(12) - 12))
+
+
+def test_a_bool_input_is_not_narrowed_to_a_half_target():
+    loss = fn.poisson_nll_loss(torch.tensor([True]), torch.ones(1).half())
+    torch.testing.assert_close(loss, torch.tensor(math.e - 1))
+
+
+@every_option
+@pytest.mark.parametrize("eps", [torch.tensor(0.5), math.nan], ids=["tensor", "nan"])
+def test_unusual_eps(name, options, eps):
+    tensors = sample(name, (9,), "cpu")
+    ours, torchs = (loss(*tensors) for loss in both(name, **options | {"eps": eps}))
+    torch.testing.assert_close(ours, torchs, equal_nan=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_the_poisson_module_can_be_scripted():
+    module, tensors = fn.PoissonNLLLoss(full=True), sample("poisson", (5,), "cpu")
+    torch.testing.assert_close(torch.jit.script(module)(*tensors), module(*tensors))

@@ -6,11 +6,10 @@ import torch
 
 from fusednll import _native
 from fusednll.backends import errors
-from fusednll.backends.interface import Recheck, allocate_partials
+from fusednll.backends.interface import GPU_ONE_PASS_FROM, Recheck, allocate_partials
 from fusednll.call import Call, Gradients
 
-# Below this the inputs are still in L2 for backward, and launching costs more than a second pass.
-ONE_PASS_FROM = 1 << 20
+ONE_PASS_FROM = GPU_ONE_PASS_FROM
 IS_ASYNCHRONOUS = True
 
 

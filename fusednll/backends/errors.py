@@ -8,8 +8,8 @@ from fusednll import _native
 from fusednll.backends.host_memory import HostBuffer
 from fusednll.call import source_names
 
-# Kernels write the first cell, and only when they find something. The reference can only copy its verdict,
-# good or bad, so it takes the other cells in turn lest a good one erase a bad one.
+# Kernels write the first cell, and only when they find something. The reference must rewrite a cell whatever
+# it finds, so it takes the others in turn lest a good verdict on another stream erase a bad one.
 _CELLS = 64
 _flags = HostBuffer(_CELLS, 0, torch.int32)
 _reference_cells = itertools.cycle(range(1, _CELLS))
@@ -42,7 +42,10 @@ def report(negative: torch.Tensor, family: str, name: str) -> None:
         if negative:
             raise ValueError(describe(code(family, name)))
     elif (cells := flag(negative.device)) is not None:
-        cells[next(_reference_cells)].copy_(negative.int() * code(family, name), non_blocking=True)
+        # The device reads the cell and keeps what it holds, because a replayed graph always has the same one.
+        cell = cells.narrow(0, next(_reference_cells), 1)
+        earlier = cell.to(negative.device, non_blocking=True)
+        cell.copy_(earlier.masked_fill_(negative, code(family, name)), non_blocking=True)
 
 
 def take_pending() -> int:

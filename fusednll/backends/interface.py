@@ -7,6 +7,9 @@ import torch
 from fusednll._native import Plan
 from fusednll.call import Call, Gradients
 
+# Below this the inputs are still in L2 for backward, and launching costs more than a second pass.
+GPU_ONE_PASS_FROM = 1 << 20
+
 
 class Recheck(NamedTuple):
     """Tells a backward run to compute nothing if the upstream gradient is the one that forward guessed."""

@@ -18,6 +18,7 @@ from fusednll.call import Call, Gradients, Operand, Operands, recipe
 from fusednll.engine import fallback
 from fusednll.engine.context import is_intercepted, is_transformed, saved_tensors_are_hooked
 from fusednll.engine.forecast import forecast
+from fusednll.engine.operands import savable
 from fusednll.engine.packing import Packing
 
 
@@ -37,11 +38,13 @@ class FusedLoss(torch.autograd.Function):
     ) -> Tensor:
         call, backend, plan, packing = job
         numbers = None
-        if float in map(type, arguments):
-            numbers = [x if isinstance(x, float) else None for x in arguments]
-            ctx.save_for_backward(*[None if isinstance(x, float) else x for x in arguments])
-        else:
-            ctx.save_for_backward(*arguments)
+        saved: Sequence[Any] = arguments
+        for each in saved:
+            if each is not None and (type(each) is float or each.is_inference()):
+                numbers = [x if isinstance(x, float) else None for x in arguments]
+                saved = [None if x is None or isinstance(x, float) else savable(x) for x in arguments]
+                break
+        ctx.save_for_backward(*saved)
 
         history = None
         outputs: Gradients = ()

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
-from torch._C import _autograd, _functorch
+from torch._C import _autograd
 
 from fusednll import _native
 from fusednll.backends import reference
 from fusednll.call import Call, Gradients, Operands, recipe
+from fusednll.engine.operands import savable, unwrapped
 from fusednll.engine.packing import Packing
 
 _ANY_TENSOR = torch.zeros((), device="cpu")
@@ -17,12 +18,16 @@ _ANY_TENSOR = torch.zeros((), device="cpu")
 
 def evaluate(call: Call, operands: Operands) -> Tensor:
     require_memory(call, operands)
+    if torch.is_grad_enabled() and not torch.compiler.is_dynamo_compiling():
+        operands = tuple([savable(x) if isinstance(x, Tensor) else x for x in operands])
     return reference.evaluate(call, operands)
 
 
 def gradients(
     call: Call, packing: Packing | None, arguments: Operands, upstream: Tensor, needed: Sequence[bool]
 ) -> Gradients:
+    if upstream.layout is not torch.strided:
+        upstream = upstream.to_dense()
     to_operands = tuple if packing is None else packing.restore_parts
     require_memory(call, to_operands(arguments), upstream)
     with _without_saved_tensor_hooks():
@@ -43,8 +48,7 @@ def require_memory(call: Call, operands: Operands, upstream: Tensor | None = Non
 
 
 def _innermost(x: Tensor) -> Tensor:
-    while _functorch.is_functorch_wrapped_tensor(x):
-        x = _functorch.get_unwrapped(x)
+    x = unwrapped(x)
     return x._neg_view() if x.is_neg() else x
 
 

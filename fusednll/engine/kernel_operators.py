@@ -19,7 +19,7 @@ from fusednll.call import Call, Gradients, Operands, spanning_tensors
 from fusednll.engine import fallback
 from fusednll.engine.context import is_transformed
 from fusednll.engine.description import Description, decode
-from fusednll.engine.operands import has_own_dispatch
+from fusednll.engine.operands import has_own_dispatch, savable
 
 _TRANSFORM_KEYS = (
     DispatchKey.FuncTorchDynamicLayerFrontMode,
@@ -116,13 +116,15 @@ def _reference_gradients(
 class _OperatorLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, text: str, *tensors: Tensor) -> Tensor:
-        ctx.save_for_backward(*tensors)
+        ctx.save_for_backward(*map(savable, tensors))
         ctx.text = text
         return nll_forward(tensors, text)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Gradients:  # type: ignore[override]
         needed = ctx.needs_input_grad[1:]
+        if upstream.layout is not torch.strided:
+            upstream = upstream.to_dense()
         is_batched = torch._C._functorch.is_legacy_batchedtensor(upstream)
         is_foreign = is_batched or upstream.is_neg() or has_own_dispatch(upstream) or is_transformed()
         differentiate = _reference_gradients if is_foreign else nll_backward

@@ -1,7 +1,8 @@
-"""Explains operands that do not fit together, and mends the one mismatch that torch allows."""
+"""Explains operands that do not fit together, and mends those that torch allows."""
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
@@ -15,6 +16,18 @@ def has_own_dispatch(operand: Operand) -> bool:
         return False
     is_traced = isinstance(operand, FakeTensor | FunctionalTensor)
     return not is_traced and type(operand).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def unwrapped(x: Tensor) -> Tensor:
+    """The tensor inside torch.func's wrappers."""
+    while _functorch.is_functorch_wrapped_tensor(x):
+        x = _functorch.get_unwrapped(x)
+    return x
+
+
+def savable(x: Tensor) -> Tensor:
+    """Autograd refuses to save a tensor made under inference mode, because it could not notice an edit."""
+    return x.clone() if unwrapped(x).is_inference() else x
 
 
 def reconcile(call: Call, operands: Operands) -> Operands:

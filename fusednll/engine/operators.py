@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from fusednll.backends import reference, selection
-from fusednll.call import Call, Operands
+from fusednll.call import Call, Operand, Operands
 from fusednll.engine import fallback
-from fusednll.engine.context import is_transformed
+from fusednll.engine.context import is_transformed, saved_tensors_are_hooked
 from fusednll.engine.description import decode, encode
 from fusednll.engine.kernel_operators import nll_forward
 from fusednll.engine.operands import reconcile
@@ -44,6 +44,13 @@ _FIELDS = [argument.name for argument in _nll._schema.arguments[1:]]
 def evaluate(
     call: Call, operands: Operands, packing: Packing | None = None, head: Tensor | None = None
 ) -> Tensor:
+    if torch.compiler.is_dynamo_compiling():
+        operands = tuple(
+            [_as_graph_input(x, call, operands) if isinstance(x, float) else x for x in operands]
+        )
+    elif torch._C._is_tracing():
+        # jit.trace checks its graph against one made under no_grad, where no head is packed.
+        packing = None
     roles = ["none" if x is None else "tensor" if isinstance(x, Tensor) else "number" for x in operands]
     split: list[int] = []
     if packing is not None:
@@ -54,13 +61,37 @@ def evaluate(
         [x for x in operands if isinstance(x, Tensor)],
         " ".join(roles),
         [x for x in operands if x is not None and not isinstance(x, Tensor)],
-        *call[:6],
+        call.family,
+        call.dtype,
+        call.reduction,
+        call.constant,
+        call.scalar,
+        call.dims,
         " ".join(call.links),
-        *call[7:],
+        call.floors,
+        call.ignore_nan,
+        call.quiet,
         split,
         _recorded_backend(),
         _REVISION,
     )
+
+
+def _as_graph_input(number: float, call: Call, operands: Operands) -> Operand:
+    """A number that the compiler saw change becomes a tensor, or each value would need a graph of its own."""
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # Slow to import.
+
+    if has_static_value(number):
+        return number
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    # In the compute type, to which the kernels round a number too, unless it is out of range.
+    in_double = call.dtype is torch.float64 or any(x.dtype is torch.float64 for x in tensors)
+    limits = torch.finfo(torch.float32)
+    if not (in_double or limits.tiny <= abs(number) <= limits.max):
+        return number
+    dtype = torch.float64 if in_double else torch.float32
+    # Arithmetic is the only use of a number that the compiler keeps symbolic.
+    return torch.ones((), dtype=dtype, device=tensors[0].device) * number
 
 
 def _recorded_backend() -> str:
@@ -81,8 +112,11 @@ def _expand(tensors: list[Tensor], *values: Any) -> Tensor:
     reconciled = reconcile(call, operands)
     if reconciled is not operands:
         return evaluate(call, reconciled)
+    # A checkpoint may recompute outside `with backend(...)`, so all backends must save the same tensors.
+    is_checkpointed = saved_tensors_are_hooked() and not torch.compiler.is_compiling()
+    as_formula = description.backend == "reference" and not is_checkpointed
     # For an operator, torch would copy a tensor with the negative bit before the guard could see it.
-    if is_transformed() or description.backend == "reference" or any(x.is_neg() for x in tensors):
+    if is_transformed() or as_formula or any(x.is_neg() for x in tensors):
         return fallback.evaluate(call, operands)
     if not description.backend and (dtype := type_to_trace_in(call, operands)):
         return reference.evaluate(call, operands, dtype)

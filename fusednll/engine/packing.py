@@ -26,7 +26,7 @@ class Packing(NamedTuple):
     """Autograd is given the operands without the parts, and the head after them."""
 
     split: Split
-    slots: dict[int, int]  # From a part's number to the operand that it is.
+    slots: dict[int, int]  # From each part's number to the operand that it is. No part is spare.
 
     def replace_parts(self, operands: Operands, head: Tensor | None) -> Operands:
         replaced = [*operands, head]
@@ -43,11 +43,8 @@ class Packing(NamedTuple):
         return tuple(operands)
 
     def split_gradients(self, gradients: Gradients) -> Gradients:
-        """Where the kernel writes each operand's gradient. Zeroes the head's other parts."""
+        """Where the kernel writes each operand's gradient."""
         *outputs, head = gradients
         for part, view in enumerate(() if head is None else self.split(head)):
-            if part in self.slots:
-                outputs[self.slots[part]] = view
-            else:
-                view.zero_()
+            outputs[self.slots[part]] = view
         return tuple(outputs)

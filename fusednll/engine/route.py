@@ -5,10 +5,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from fusednll import _native
-from fusednll.backends import errors, reference, selection
+from fusednll.backends import errors, selection
 from fusednll.call import Call, Operands, recipe
 from fusednll.engine import autograd, fallback, operators, sharded
-from fusednll.engine.context import is_intercepted, is_transformed
+from fusednll.engine.context import is_intercepted, is_transformed, saved_tensors_are_hooked
 from fusednll.engine.operands import has_own_dispatch, reconcile
 from fusednll.engine.packing import Packing
 
@@ -24,7 +24,9 @@ def evaluate(
         return _evaluate_indirectly(call, operands, packing, head)
     backend = selection.resolve(selection.request.name, plan.device)
     if backend is None:
-        return reference.evaluate(call, operands)
+        if saved_tensors_are_hooked():  # The operator saves what the kernels would.
+            return operators.evaluate(call, operands, packing, head)
+        return fallback.evaluate(call, operands)
 
     if not call.quiet:
         errors.raise_pending()

@@ -101,13 +101,13 @@ def _chunked_formula(head, y, weight):
 
 
 def _unbound_rows(head, y):
-    loc, _, log_var = fn.unbind(head)
+    loc, log_var = fn.unbind(head)
     return fn.nll(fn.Normal(loc, var=fn.Exp(log_var)), y, ignore_nan=True, dim=-1)
 
 
 def _unbound_rows_formula(head, y):
     kept = ~y.isnan()
-    return (normal_formula(head[..., 0], head[..., 2].exp(), y.nan_to_num()) * kept).sum(-1) / kept.sum(-1)
+    return (normal_formula(head[..., 0], head[..., 1].exp(), y.nan_to_num()) * kept).sum(-1) / kept.sum(-1)
 
 
 POISSON = Case("poisson", fn.poisson_nll_loss, F.poisson_nll_loss, lambda n: (real(n), counts(n)))
@@ -125,7 +125,7 @@ CHUNKED = Case(
     "chunked", _chunked, _chunked_formula, lambda n: (real(n, 2 * COLUMNS), real(n), positive(n) * mask(n))
 )
 UNBOUND_ROWS = Case(
-    "unbound_rows", _unbound_rows, _unbound_rows_formula, lambda n: (real(n, COLUMNS, 3), gappy(n))
+    "unbound_rows", _unbound_rows, _unbound_rows_formula, lambda n: (real(n, COLUMNS, 2), gappy(n))
 )
 UNREDUCED = Case(
     "unreduced",

@@ -110,6 +110,29 @@ def test_modules_and_changing_numbers(expansion):
         assert_close(found, expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_a_changing_number_stops_recompiling(expansion, dtype):
+    loss, x = compiled(fn.gaussian_nll_loss), GAUSSIAN.inputs(DEVICE, dtype=dtype)[0]
+    compare = assert_same_bits if expansion == "kernels" else assert_close
+    for step in range(5):
+        numbers = {"target": 0.7 - 0.3 * step, "var": 0.1 + 0.3 * step}
+        with torch.compiler.set_stance("default" if step < 2 else "fail_on_recompile"):
+            compare(*[outcome(partial(each, **numbers), [x]) for each in (loss, fn.gaussian_nll_loss)])
+    assert_close(loss(x, 1e30, 1e60), fn.gaussian_nll_loss(x, 1e30, 1e60))
+    with pytest.raises(Exception, match="var has negative"):
+        loss(x, 0.5, -1.0)
+
+
+@pytest.mark.parametrize(
+    ("legacy", "reduction"),
+    [({"reduce": False}, "none"), ({"size_average": False}, "sum"), ({"reduce": True}, "mean")],
+)
+def test_legacy_options(legacy, reduction):
+    inputs = POISSON.inputs(DEVICE)
+    loss = compiled(fn.poisson_nll_loss)(*inputs, **legacy)
+    assert_close(loss, POISSON.formula(*inputs, reduction=reduction))
+
+
 def test_a_family_whose_formula_cancels_keeps_its_kernels():
     def loss(raw, concentration, y, keep):
         return fn.nll(fn.NegativeBinomial(fn.Exp(raw), concentration * 1e12), y, mask=keep, reduction="sum")

@@ -90,6 +90,20 @@ def test_gpu_graph_reports_a_bad_value_met_in_replay(backend):
         fn.check_errors()
 
 
+def test_gpu_graph_of_the_reference_keeps_a_bad_verdict_through_a_good_replay():
+    x, var, y = (x.detach() for x in GAUSSIAN.inputs(GPU))
+    with fn.backend("reference"):
+        graph, loss = captured(lambda: GAUSSIAN.fused(x, var, y))
+    for _ in range(2):
+        var.neg_()
+        graph.replay()
+    assert loss.isfinite()
+    with pytest.raises(ValueError, match="var has negative"):
+        fn.check_errors()
+    graph.replay()
+    fn.check_errors()
+
+
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_gpu_is_never_waited_for(passes, case):
     inputs = case.inputs(GPU, rows=5000)

@@ -151,3 +151,23 @@ def test_a_storage_that_is_freed_and_refilled_between_the_passes(kernel):
     free(inputs[0]).untyped_storage().resize_(values.nbytes)
     inputs[0].data.copy_(values)
     assert_close(gradients(loss, inputs), expected)
+
+
+@in_and_out_of_a_mode
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_data_made_under_inference_mode(each_kind, case, dtype, mode):
+    first, *others = case.inputs(each_kind.device, dtype=dtype)
+    with torch.inference_mode():
+        frozen = [x.clone() for x in others]
+    with mode():
+        found = outcome(case.fused, [first, *frozen])
+    assert_close(found, outcome(case.formula, [first, *others])[:2])
+
+
+@in_and_out_of_a_mode
+def test_a_sparse_upstream_gradient(kernel, mode):
+    inputs = UNREDUCED.inputs(kernel.device)
+    index = torch.tensor([[1, 2]], device=kernel.device)
+    with mode():
+        found = outcome(lambda *xs: UNREDUCED.fused(*xs).gather(0, index, sparse_grad=True), inputs)
+    assert_close(found, outcome(lambda *xs: UNREDUCED.formula(*xs).gather(0, index), inputs))

@@ -9,6 +9,7 @@ from torch.autograd.graph import save_on_cpu, saved_tensors_hooks
 from torch.testing import assert_close
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
+import fusednll as fn
 from tests.training.cases import CHUNKED, MASKED, POISSON, assert_same_bits, gradients, outcome
 
 
@@ -36,6 +37,16 @@ def test_checkpointing_differently_weighted_losses(backend, passes, case, option
     expected = step(case.fused)
     assert_close(expected, step(case.formula))
     assert_same_bits(step(lambda *inputs: checkpoint(case.fused, *inputs, **options)), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"context_fn": recompute_everything}], ids=["plain", "selective"])
+@pytest.mark.parametrize("names", [("reference", "cpu"), ("cpu", "reference")], ids="_then_".join)
+def test_a_checkpoint_may_recompute_on_another_backend(case, names, options):
+    inputs = case.inputs()
+    with fn.backend(names[0]):
+        loss = checkpoint(case.fused, *inputs, use_reentrant=False, **options)
+    with fn.backend(names[1]):
+        assert_close((loss, *gradients(loss, inputs)), outcome(case.formula, inputs))
 
 
 def test_save_on_cpu(backend, passes, case):

@@ -76,3 +76,9 @@ def test_a_negative_variance_raises_under_vmap(each_kind):
     x, var, y = GAUSSIAN.inputs(each_kind.device)
     with raises_domain_error("var has negative"):
         func.vmap(lambda each: GAUSSIAN.fused(x, each, y))(torch.stack([var, -var]))
+
+
+def test_vmap_over_an_empty_batch(case):
+    inputs = case.inputs()
+    batches = [x.new_empty(0, *x.shape) for x in inputs]
+    assert func.vmap(case.fused)(*batches).shape == (0, *case.fused(*inputs).shape)

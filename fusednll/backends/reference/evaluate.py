@@ -54,15 +54,15 @@ def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64)
     loss = FORMULAS[call.family](call, *parameters, inputs[-1]) * factor
     if kept is not None:
         loss = torch.where(kept, loss, 0)
-    loss = _reduce(call, loss.to(widest), total).to(call.dtype)
+    # vmap cannot do arithmetic on an empty batch of scalars. Elsewhere the views would only cost time.
+    padded = torch._C._are_functorch_transforms_active()
+    loss = _reduce(call, loss.to(widest), total, padded).to(call.dtype)
 
-    if call.quiet:
-        return loss
-    for name, value in bounded.items():
+    for name, value in () if call.quiet else bounded.items():
         negative = value < 0 if family.drop_in else (value < 0) & (value > -math.inf)
         # Adding the operator's zero keeps a compiler from discarding it.
         loss = loss + report(negative.any(), call.family, name).to(call.dtype)
-    return loss
+    return loss.squeeze(0) if padded else loss
 
 
 def kept_elements(target: Tensor | None, mask: Tensor | None, weight: Tensor | None) -> Tensor | None:
@@ -74,11 +74,14 @@ def kept_elements(target: Tensor | None, mask: Tensor | None, weight: Tensor | N
     return kept
 
 
-def _reduce(call: Call, loss: Tensor, total: Tensor | None) -> Tensor:
+def _reduce(call: Call, loss: Tensor, total: Tensor | None, padded: bool) -> Tensor:
+    """If `padded`, the result has a leading dimension of 1."""
     if call.reduction == "none":
-        return loss
+        return loss.unsqueeze(0) if padded else loss
     dims = [dim for dim in range(-loss.ndim, 0) if call.dims is None or dim in call.dims]
     summed = loss.sum(dims) if dims else loss
+    if padded:
+        summed, total = summed.unsqueeze(0), None if total is None else total.unsqueeze(0)
     if total is not None:
         return summed / torch.where(total == 0, 1, total)
     if call.reduction == "sum":

@@ -6,11 +6,10 @@ from types import ModuleType
 import torch
 
 from fusednll._native import Plan
-from fusednll.backends.interface import Recheck
+from fusednll.backends.interface import GPU_ONE_PASS_FROM, Recheck
 from fusednll.call import Call, Gradients
 
-# Below this the inputs are still in L2 for backward, and launching costs more than a second pass.
-ONE_PASS_FROM = 1 << 20
+ONE_PASS_FROM = GPU_ONE_PASS_FROM
 IS_ASYNCHRONOUS = True
 
 
