@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fusednll.arguments import as_number, require_reduction, require_tensor
-from fusednll.call import Call, Operands, operand_names
+from fusednll.call import Call, Operand, Operands, operand_names
 from fusednll.engine.route import evaluate
 
 if TYPE_CHECKING:
@@ -27,7 +27,9 @@ def weighted_loss(
     constant: str,
     beta: float,
     group: Any,
+    total: Operand = None,
 ) -> Tensor:
+    """`total` divides an unreduced loss. `log_prob` passes -1, which saves it a pass to change the sign."""
     family = distribution.family
     require_tensor(target, "target")
     require_reduction(reduction)
@@ -45,7 +47,6 @@ def weighted_loss(
     dims = None if dim is None else _negative_dims(dim, len(shape), reduction)
     ignore_nan = bool(ignore_nan) and target.is_floating_point()
 
-    total = None
     if reduction == "mean" and (mask is not None or weight is not None or ignore_nan or group is not None):
         total = _total_weight(target, mask, weight, ignore_nan, shape, dims, dtype, group)
         reduction = "sum"

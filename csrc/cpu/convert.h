@@ -22,9 +22,7 @@ FUSEDNLL_INLINE Words widen(Shorts shorts) {
 }
 
 FUSEDNLL_INLINE Shorts narrow(Words words) {
-#if defined(__AVX512F__)
-  return bit_cast<Shorts>(_mm512_cvtepi32_epi16(bit_cast<__m512i>(words)));
-#elif defined(__AVX2__)
+#if defined(__AVX2__) && !defined(__AVX512F__)
   const auto all = bit_cast<__m256i>(words);
   return bit_cast<Shorts>(_mm_packus_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1)));
 #else
@@ -45,8 +43,20 @@ FUSEDNLL_INLINE Floats decode(uint8_t, Vector<uint8_t, kStep> bytes) {
 FUSEDNLL_INLINE Floats decode(BFloat16, Shorts bits) { return bit_cast<Floats>(widen(bits) << 16); }
 
 FUSEDNLL_INLINE Shorts encode(BFloat16, Floats x) {
+#if defined(__AVX512F__)
+  // A NaN is not rounded. Arithmetic has made it quiet, so its upper half is a NaN too.
+  const __mmask16 number = _mm512_cmp_ps_mask(x, x, _CMP_ORD_Q);
+  __m512i bits = bit_cast<__m512i>(x);
+  const __mmask16 odd = _mm512_mask_test_epi32_mask(number, bits, _mm512_set1_epi32(1 << 16));
+  bits = _mm512_mask_add_epi32(bits, number, bits, _mm512_set1_epi32(0x7fff));
+  bits = _mm512_mask_add_epi32(bits, odd, bits, _mm512_set1_epi32(1));
+  const Vector<uint16_t> upper_halves{1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+  return bit_cast<Shorts>(
+      _mm512_castsi512_si256(_mm512_permutexvar_epi16(bit_cast<__m512i>(upper_halves), bits)));
+#else
   const Words bits = bit_cast<Words>(x);
   return narrow(x == x ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : Words{} + 0x7fc0);
+#endif
 }
 
 FUSEDNLL_INLINE Floats decode(Half, Shorts bits) {

@@ -51,8 +51,8 @@ class Contest:
     peers: Sequence[Contender]
     reference: Step
     """What every contender must agree with."""
-    lead_in_calls: int = 0
-    """Untimed calls before each run, for contenders that disturb one another's state."""
+    lead_in_calls: int = 1
+    """Untimed calls before each run, since contenders disturb one another's heap, caches and guesses."""
 
 
 @dataclass(frozen=True)

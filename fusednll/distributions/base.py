@@ -129,7 +129,7 @@ class FusedDistribution(Distribution):
                     f"value of shape {tuple(value.shape)} does not broadcast with {tuple(batch_shape)}"
                 )
             value = value.expand(torch.broadcast_shapes(value.shape, batch_shape))
-        return weighted_loss(self, value, None, None, False, None, "none", "exact", 0.0, None).neg_()
+        return weighted_loss(self, value, None, None, False, None, "none", "exact", 0.0, None, total=-1.0)
 
     mean = from_torch_class("mean")
     mode = from_torch_class("mode")

@@ -31,9 +31,7 @@ def type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
     fits_float32 = is_plain and not in_double and all(limits.tiny <= abs(x) <= limits.max for x in numbers)
     dtype = torch.float32 if fits_float32 else torch.float64
     if is_plain and call.family == "poisson_nll_log_input":
-        return (
-            dtype  # The compiler's code is bound by memory too, and reuses a dead buffer for the gradient.
-        )
+        return dtype  # The compiler's code is bound by memory too, and reuses a dead buffer for the gradient.
 
     # The example's size decides, with no guard: both choices are right for any size, so none recompiles.
     elements = math.prod(torch.broadcast_shapes(*[x.shape for x in tensors]))

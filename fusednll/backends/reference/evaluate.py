@@ -56,6 +56,8 @@ def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64)
         loss = torch.where(kept, loss, 0)
     # vmap cannot do arithmetic on an empty batch of scalars. Elsewhere the views would only cost time.
     padded = torch._C._are_functorch_transforms_active()
+    if isinstance(operands[-1], float) and len(operands) > count:  # A number as the total weight.
+        loss = loss / operands[-1]
     loss = _reduce(call, loss.to(widest), total, padded).to(call.dtype)
 
     for name, value in () if call.quiet else bounded.items():
