@@ -11,10 +11,10 @@ def devices() -> list[torch.device]:
 
 
 def report() -> str:
-    instruction_sets = ", ".join(_native.instruction_sets)
+    chosen = _native.instruction_sets[cpu.instruction_set]
     lines = [
         f"torch {torch.__version__}, {torch.get_num_threads()} CPU threads",
-        f"CPU kernels: {_native.instruction_sets[cpu.instruction_set]} (this processor runs {instruction_sets})",
+        f"CPU kernels: {chosen} (this processor runs {', '.join(_native.instruction_sets)})",
         f"CUDA kernels: {_native.cuda_architectures or 'not built, because nvcc was not found at install'}",
     ]
     for device in devices():

@@ -1,4 +1,4 @@
-"""The promised accuracy at extreme values: fixed cases that torch gets wrong, and seeded sweeps against mpmath."""
+"""Accuracy at extreme values: fixed cases that torch gets wrong, and seeded sweeps against mpmath."""
 
 import functools
 import json
@@ -42,7 +42,7 @@ def test_known_hard_case(kernel, case):
 
 
 class Draw:
-    """Numbers whose magnitude is ordinary, large or anywhere in a dtype's range, a third of the points each."""
+    """Magnitudes that are ordinary, large or anywhere in a dtype's range, a third of the points each."""
 
     def __init__(self, rng, decades):
         self.rng, self.decades = rng, rng.choice([(-2, 2), (-6, 10), decades])
@@ -251,7 +251,7 @@ def assert_within_bound(kernel, sweep, points, dtype, link):
             )
             if not at_stirlings_step and (excess := each.excess(output, value, dtype)) > 1:
                 found.append(
-                    f"output {output} at {each.point}: {value}, not {float(each.value(output))} ({excess:.2g})"
+                    f"output {output} at {each.point}: {value} is {excess:.2g} bounds from the exact value"
                 )
     assert not found, "\n".join(found)
 

@@ -44,7 +44,7 @@ def tensors(draw, shape, dtypes, device, may_broadcast=True):
 
 
 def check(kernel, loss, inputs):
-    """Against the reference, and bit for bit between two passes, a wrong guess, a right one and forward alone."""
+    """Against the reference, and bit for bit among two passes, a wrong and a right guess, and forward."""
     with kernel.passes(2):
         found = loss_and_gradients(loss, *inputs)
     expected = on_reference(loss, *inputs)
