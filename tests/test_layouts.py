@@ -145,7 +145,7 @@ def test_many_short_runs(kernel, dtype, length, step):
 
 def test_many_dense_dimensions_stay_on_the_kernels(kernel):
     x = torch.rand([2] * 11, device=kernel.device, requires_grad=True)
-    assert "FusedLoss" in fn.poisson_nll_loss(x, x.detach()).grad_fn.name()
+    assert "FusedLoss" in type(fn.poisson_nll_loss(x, x.detach()).grad_fn).__name__
     check(kernel, fn.poisson_nll_loss, (x, x + 5))
 
 

@@ -23,7 +23,7 @@ def python(*arguments, **environment):
 
 
 def uses_kernels():
-    return "FusedLoss" in fn.poisson_nll_loss(X, X).grad_fn.name()
+    return "FusedLoss" in type(fn.poisson_nll_loss(X, X).grad_fn).__name__
 
 
 def test_the_context_nests_and_restores():
