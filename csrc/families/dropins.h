@@ -54,10 +54,12 @@ struct ClampedGaussian : DropIn<2, 0b010, Constant::kExact> {
   static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
     const V error = parameters[0].value - y, variance = at_least(parameters[1].value, formula.scalar);
     // Dividing before squaring keeps every intermediate in range whenever the result is.
-    // One reciprocal serves both divisions, unless eps lets the variance be so small that it overflows.
-    const V inverse = 1 / variance;
+    // One reciprocal serves both divisions. If eps lets the variance be subnormal, that is lifted first.
+    const bool may_be_subnormal = FUSEDNLL_RARELY(formula.scalar < V::kTiny);
+    const V lift = may_be_subnormal ? select(variance < V::kTiny, V(V::Lane::kIntegerStep), 1) : 1;
+    const V inverse = 1 / (may_be_subnormal ? variance * lift : variance);
     const auto over_variance = [&](V x) FUSEDNLL_INLINE_LAMBDA {
-      return FUSEDNLL_RARELY(formula.scalar < V::kTiny) ? x / variance : x * inverse;
+      return may_be_subnormal ? x * inverse * lift : x * inverse;
     };
     const V pull = over_variance(error), half_square = 0.5 * error * pull;
     Terms<V> terms{0, {pull, 0, -pull, 0}};
