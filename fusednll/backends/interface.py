@@ -7,7 +7,7 @@ import torch
 from fusednll._native import Plan
 from fusednll.call import Call, Gradients
 
-# Below this the inputs are still in L2 for backward, and launching costs more than a second pass.
+# Below this the inputs should still be in L2 for backward, so a second pass is cheap. Not timed on a GPU.
 GPU_ONE_PASS_FROM = 1 << 20
 
 
