@@ -15,11 +15,11 @@ import torch
 from tqdm import tqdm
 
 from benchmarks.suite import Cases, Options, Suite
-from fusednll import info
 from fusednll.bench.bandwidth import copy_bandwidth
 from fusednll.bench.contest import Case
 from fusednll.bench.measure import Result, measure
 from fusednll.bench.report import render, summarize
+from fusednll.cli import info
 
 T = TypeVar("T")
 

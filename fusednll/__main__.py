@@ -3,8 +3,7 @@
 import argparse
 import sys
 
-from fusednll import info, selfcheck
-from fusednll.bench import command as bench
+from fusednll.cli import bench, info, selfcheck
 
 
 def main() -> int:

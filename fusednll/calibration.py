@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch import distributions as torchs
 
-from fusednll.arguments import as_number
+from fusednll.core.arguments import as_number
 from fusednll.distributions.base import FusedDistribution, as_torch
 from fusednll.distributions.dropped import shape_and_kept, without_dropped
 from fusednll.distributions.fused import FROM_TORCH

@@ -10,10 +10,10 @@ from torch.nn import _reduction
 from torch.nn import functional as eager
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
-from fusednll.arguments import as_number, as_tensor_or_number, require_reduction, require_tensor
-from fusednll.call import Call
+from fusednll.core.arguments import as_number, as_tensor_or_number, require_reduction, require_tensor
+from fusednll.core.call import Call
+from fusednll.core.shapes import fits
 from fusednll.engine.route import evaluate
-from fusednll.shapes import fits
 
 
 def poisson_nll_loss(

@@ -10,7 +10,7 @@ from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.fused import FROM_TORCH
 from fusednll.distributions.joint import Joint
 from fusednll.distributions.unfused import unfused_loss
-from fusednll.weighted import weighted_loss
+from fusednll.engine.weighted import weighted_loss
 
 _FUSED_LOG_PROB = FusedDistribution.log_prob  # A subclass that has its own is no longer the kernel's family.
 

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from fusednll.arguments import as_number, require_tensor
+from fusednll.core.arguments import as_number, require_tensor
 
 
 class Head(NamedTuple):

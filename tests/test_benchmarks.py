@@ -12,7 +12,6 @@ from benchmarks import command as suites
 from benchmarks.layouts import LAYOUTS
 from benchmarks.random_recipes import draw_recipe
 from benchmarks.suite import Suite
-from fusednll.bench import command
 from fusednll.bench.agreement import DisagreementError
 from fusednll.bench.contest import Batch, Case
 from fusednll.bench.measure import Result, Score, measure
@@ -21,6 +20,7 @@ from fusednll.bench.problem import Problem
 from fusednll.bench.report import summarize
 from fusednll.bench.settings import Settings
 from fusednll.bench.timing import Timing, time_in_turns
+from fusednll.cli import bench as command
 
 CPU = torch.device("cpu")
 BRIEFLY = ["--device", "cpu", "--seconds", "0.001"]

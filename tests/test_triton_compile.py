@@ -21,7 +21,7 @@ import pytest
 import torch
 
 import fusednll as fn
-from fusednll.call import Call
+from fusednll.core.call import Call
 from fusednll.engine.route import evaluate
 from fusednll.families import FAMILIES
 

@@ -7,7 +7,7 @@ import torch
 from fusednll import _native
 from fusednll.backends import errors
 from fusednll.backends.interface import Recheck, allocate_partials
-from fusednll.call import Call, Gradients
+from fusednll.core.call import Call, Gradients
 
 ONE_PASS_FROM = 0  # Even at one element, checking a guess is quicker than planning a second pass.
 IS_ASYNCHRONOUS = False

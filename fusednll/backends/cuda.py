@@ -7,7 +7,7 @@ import torch
 from fusednll import _native
 from fusednll.backends import errors
 from fusednll.backends.interface import GPU_ONE_PASS_FROM, Recheck, allocate_partials
-from fusednll.call import Call, Gradients
+from fusednll.core.call import Call, Gradients
 
 ONE_PASS_FROM = GPU_ONE_PASS_FROM
 IS_ASYNCHRONOUS = True

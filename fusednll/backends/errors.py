@@ -6,7 +6,7 @@ import torch
 
 from fusednll import _native
 from fusednll.backends.host_memory import HostBuffer
-from fusednll.call import source_names
+from fusednll.core.call import source_names
 
 # Kernels write the first cell, and only when they find something. The reference must rewrite a cell whatever
 # it finds, so it takes the others in turn lest a good verdict on another stream erase a bad one.

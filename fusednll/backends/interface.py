@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import torch
 
 from fusednll._native import Plan
-from fusednll.call import Call, Gradients
+from fusednll.core.call import Call, Gradients
 
 # Below this the inputs should still be in L2 for backward, so a second pass is cheap. Not timed on a GPU.
 GPU_ONE_PASS_FROM = 1 << 20

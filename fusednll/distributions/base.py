@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, kl_divergence, register_kl
 
-from fusednll.arguments import as_number, require_tensor
 from fusednll.backends import reference
-from fusednll.call import Operand
+from fusednll.core.arguments import as_number, require_tensor
+from fusednll.core.call import Operand
+from fusednll.core.shapes import broadcasts, fits
 from fusednll.engine.packing import Packing
+from fusednll.engine.weighted import weighted_loss
 from fusednll.families import FAMILIES
 from fusednll.parameters import Link, Parameter, Part
-from fusednll.shapes import broadcasts, fits
-from fusednll.weighted import weighted_loss
 
 AnyDistribution = TypeVar("AnyDistribution", bound=Distribution)
 

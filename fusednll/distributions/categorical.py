@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fusednll.arguments import require_tensor
+from fusednll.core.arguments import require_tensor
 from fusednll.parameters import Part
 
 

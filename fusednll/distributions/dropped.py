@@ -16,12 +16,12 @@ from torch.distributions import (
     transform_to,
 )
 
-from fusednll.arguments import require_tensor
 from fusednll.backends.reference import kept_elements
+from fusednll.core.arguments import require_tensor
+from fusednll.core.shapes import fits
 from fusednll.distributions.base import FusedDistribution, copied, parameter_dtype
 from fusednll.distributions.categorical import Categorical
-from fusednll.shapes import fits
-from fusednll.weighted import check_mask_and_weight
+from fusednll.engine.weighted import check_mask_and_weight
 
 # Inner distributions whose batch dimensions begin with those of the outer one, and may go on.
 _LONGER_BATCHES = ("base_dist", "_component_distribution")

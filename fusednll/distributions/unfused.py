@@ -11,7 +11,7 @@ from fusednll.backends.reference.report import report
 from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.categorical import Categorical, cross_entropy
 from fusednll.distributions.dropped import shape_and_kept, without_dropped
-from fusednll.weighted import weighted_loss
+from fusednll.engine.weighted import weighted_loss
 
 
 def unfused_loss(

@@ -14,7 +14,7 @@ from torch.compiler import is_dynamo_compiling
 
 from fusednll import _native
 from fusednll.backends.interface import Backend
-from fusednll.call import Call, Gradients, Operand, recipe
+from fusednll.core.call import Call, Gradients, Operand, recipe
 from fusednll.engine import fallback
 from fusednll.engine.context import is_intercepted, is_transformed, saved_tensors_are_hooked
 from fusednll.engine.forecast import forecast

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusednll.call import Call, Operands, recipe
+from fusednll.core.call import Call, Operands, recipe
 from fusednll.engine.packing import Packing, decode_split
 
 

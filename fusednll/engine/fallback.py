@@ -9,7 +9,7 @@ from torch._C import _autograd
 
 from fusednll import _native
 from fusednll.backends import reference
-from fusednll.call import Call, Gradients, Operands, recipe
+from fusednll.core.call import Call, Gradients, Operands, recipe
 from fusednll.engine.operands import savable, unwrapped
 from fusednll.engine.packing import Packing
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from fusednll import _native
 from fusednll.backends.host_memory import HostBuffer
 from fusednll.backends.interface import Recheck
-from fusednll.call import Call
+from fusednll.core.call import Call
 
 _KINDS = 128
 _table = HostBuffer(2 * _KINDS, 1.0, torch.float64)

@@ -15,7 +15,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from fusednll import _native
 from fusednll.backends import errors, selection
 from fusednll.backends.interface import Backend
-from fusednll.call import Call, Gradients, Operands, spanning_tensors
+from fusednll.core.call import Call, Gradients, Operands, spanning_tensors
 from fusednll.engine import fallback
 from fusednll.engine.context import is_transformed
 from fusednll.engine.description import Description, decode

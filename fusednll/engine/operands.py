@@ -6,9 +6,9 @@ from torch._C import _functorch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from fusednll.call import Call, Operand, Operands, operand_names
+from fusednll.core.call import Call, Operand, Operands, operand_names
+from fusednll.core.shapes import broadcasts
 from fusednll.families import FAMILIES
-from fusednll.shapes import broadcasts
 
 
 def has_own_dispatch(operand: Operand) -> bool:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from fusednll.backends import reference, selection
-from fusednll.call import Call, Operand, Operands
+from fusednll.core.call import Call, Operand, Operands
 from fusednll.engine import fallback
 from fusednll.engine.context import is_transformed, saved_tensors_are_hooked
 from fusednll.engine.description import decode, encode

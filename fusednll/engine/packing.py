@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from fusednll.call import Gradients, Operands
+from fusednll.core.call import Gradients, Operands
 
 Split: TypeAlias = Callable[[Tensor], Sequence[Tensor]]  # A partial of torch.chunk or torch.unbind.
 

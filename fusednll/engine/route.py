@@ -6,7 +6,7 @@ from torch.compiler import is_dynamo_compiling
 
 from fusednll import _native
 from fusednll.backends import errors, selection
-from fusednll.call import Call, Operands, recipe
+from fusednll.core.call import Call, Operands, recipe
 from fusednll.engine import autograd, fallback, operators, sharded
 from fusednll.engine.context import is_intercepted, is_transformed, saved_tensors_are_hooked
 from fusednll.engine.operands import has_own_dispatch, reconcile

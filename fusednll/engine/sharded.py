@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusednll.call import Call, Operand, Operands, operand_names, spanning_tensors
+from fusednll.core.call import Call, Operand, Operands, operand_names, spanning_tensors
 from fusednll.engine.packing import Packing
 from fusednll.families import FAMILIES
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import is_fake
 
-from fusednll.call import Call, Operands, spanning_tensors
+from fusednll.core.call import Call, Operands, spanning_tensors
 from fusednll.families import FAMILIES
 
 # Below this many elements, calling an operator costs more than tracing the formula in float64 does.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fusednll.backends.reference.formulas import FORMULAS, Parameter
 from fusednll.backends.reference.report import report
-from fusednll.call import Call, Gradients, Operands
+from fusednll.core.call import Call, Gradients, Operands
 from fusednll.families import FAMILIES
 
 

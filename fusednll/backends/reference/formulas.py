@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fusednll.call import Call
+from fusednll.core.call import Call
 from fusednll.families import FAMILIES
 
 LOG_2PI = math.log(2 * math.pi)

@@ -7,7 +7,7 @@ import torch
 
 from fusednll._native import Plan
 from fusednll.backends.interface import GPU_ONE_PASS_FROM, Recheck
-from fusednll.call import Call, Gradients
+from fusednll.core.call import Call, Gradients
 
 ONE_PASS_FROM = GPU_ONE_PASS_FROM
 IS_ASYNCHRONOUS = True

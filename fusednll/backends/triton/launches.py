@@ -14,7 +14,7 @@ from fusednll.backends.triton.arguments import Axes, Formula, Layout, View
 from fusednll.backends.triton.kernels import add_partials_kernel, elements_kernel
 from fusednll.backends.triton.language import INTERPRETED
 from fusednll.backends.triton.sums import PACK
-from fusednll.call import Call, Gradients, Operands, source_names
+from fusednll.core.call import Call, Gradients, Operands, source_names
 from fusednll.families import FAMILIES
 
 _WARPS = 4

@@ -11,7 +11,7 @@ from fusednll.backends import errors
 from fusednll.backends.interface import Recheck
 from fusednll.backends.triton.language import INTERPRETED
 from fusednll.backends.triton.launches import OPTIONS, Launch, launches
-from fusednll.call import Call, Gradients
+from fusednll.core.call import Call, Gradients
 
 # The interpreter keeps the current block, and its patches to Triton, in globals.
 _interpreter_lock = threading.Lock()

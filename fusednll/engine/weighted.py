@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from fusednll.arguments import as_number, require_reduction, require_tensor
-from fusednll.call import Call, Operand, Operands, operand_names
+from fusednll.core.arguments import as_number, require_reduction, require_tensor
+from fusednll.core.call import Call, Operand, Operands, operand_names
+from fusednll.core.shapes import fits
 from fusednll.engine.route import evaluate
-from fusednll.shapes import fits
 
 if TYPE_CHECKING:
     from fusednll.distributions.base import FusedDistribution

@@ -8,9 +8,9 @@ from torch import Tensor
 
 import fusednll as fn
 from fusednll.backends import selection
+from fusednll.cli.info import devices
 from fusednll.distributions.base import FusedDistribution
 from fusednll.families import FAMILIES, LIKELIHOODS
-from fusednll.info import devices
 
 Loss = Callable[..., Tensor]
 SIZES = (1, 1000, 2**20 + 3)  # The last takes one pass on every backend.
