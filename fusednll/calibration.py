@@ -13,9 +13,10 @@ from torch import Tensor
 from torch import distributions as torchs
 
 from fusednll.core.arguments import as_number
-from fusednll.distributions.base import FusedDistribution, as_torch
+from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.dropped import shape_and_kept, without_dropped
 from fusednll.distributions.fused import FROM_TORCH
+from fusednll.distributions.predictive import as_torch
 from fusednll.families import FAMILIES
 
 _PERCENTILES = tuple(percent / 100 for percent in range(1, 100))
@@ -107,7 +108,7 @@ def _checked(distribution: torchs.Distribution, dtype: torch.dtype) -> torchs.Di
     """As torch's class. No kernel checks the parameters here, and bad ones would give plausible numbers."""
     if isinstance(distribution, FusedDistribution):  # Converting it can turn a negative into NaN, or hide it.
         family = FAMILIES[distribution.family]
-        for name, x, link in zip(family.parameters, distribution.operands, distribution.links, strict=True):
+        for name, (x, link, _) in zip(family.parameters, distribution._raw_parameters(), strict=True):
             if name in family.non_negative and link == "identity" and isinstance(x, Tensor) and (x < 0).any():
                 raise ValueError(f"distribution's {name} has entries below 0")
     if not _has_own_functions(distribution):

@@ -6,23 +6,18 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, kl_divergence, register_kl
+from torch.distributions import Distribution
 
-from fusednll.backends import reference
 from fusednll.core.arguments import as_number, require_tensor
 from fusednll.core.call import Operand
 from fusednll.core.shapes import broadcasts, fits
+from fusednll.distributions.predictive import Predictive
 from fusednll.engine.packing import Packing
 from fusednll.engine.weighted import weighted_loss
 from fusednll.families import FAMILIES
 from fusednll.parameters import Link, Parameter, Part
 
 AnyDistribution = TypeVar("AnyDistribution", bound=Distribution)
-
-
-def from_torch_class(name: str) -> Any:
-    """A property that torch's own class computes. Not cached: optimisers edit parameters in place."""
-    return property(lambda self: getattr(self.to_torch(), name))
 
 
 def copied(distribution: AnyDistribution, **changes: Any) -> AnyDistribution:
@@ -33,7 +28,7 @@ def copied(distribution: AnyDistribution, **changes: Any) -> AnyDistribution:
     return new
 
 
-class FusedDistribution(Distribution):
+class FusedDistribution(Predictive):
     """Holds its parameters as the engine takes them. Building one launches no kernel and checks no value."""
 
     _event_shape = torch.Size()
@@ -69,34 +64,13 @@ class FusedDistribution(Distribution):
         if head is not None and len(slots) == head.parts:
             self.packing, self.head = Packing(head.split, slots), head.tensor
 
-    def to_torch(self) -> Distribution:
-        """The same distribution as an instance of torch's own class, with links and exposure applied."""
-        raise NotImplementedError
-
     def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "FusedDistribution":
         """The same family and links, on `change(tensor)` for each tensor."""
         operands = tuple([change(x) if isinstance(x, Tensor) else x for x in self.operands])
         return copied(self, operands=operands, packing=None, head=None)
 
-    def to_torch_for(self, dtype: torch.dtype) -> Distribution:
-        """`to_torch`, to meet values of `dtype`. For float64, no number or link rounds to float32 first."""
-        if dtype is not torch.float64 or parameter_dtype(self, torch.float32) is dtype:
-            return self.to_torch()
-        tensors = self._tensors()
-        device = tensors[0].device if tensors else None
-        operands = [x if x is None else torch.as_tensor(x, dtype=dtype, device=device) for x in self.operands]
-        return copied(self, operands=tuple(operands)).to_torch()
-
-    def _linked(self) -> list[reference.Parameter]:
-        """The parameters in plain torch, in the type that the kernels compute in. No exposure counts as 1."""
-        tensors = self._tensors()
-        dtype = parameter_dtype(self, torch.float32)
-        device = tensors[0].device if tensors else None
-        raw = reference.as_tensors(self.operands, dtype, device)
-        return [reference.Parameter(*each) for each in zip(raw, self.links, self.floors, strict=True)]
-
-    def _values(self) -> list[Tensor]:
-        return [parameter.value for parameter in self._linked()]
+    def _raw_parameters(self) -> list[tuple[Operand, str, float]]:
+        return list(zip(self.operands, self.links, self.floors, strict=True))
 
     def _tensors(self) -> list[Tensor]:
         return [x for x in self.operands if isinstance(x, Tensor)]
@@ -131,58 +105,12 @@ class FusedDistribution(Distribution):
             )
         return value.expand(torch.broadcast_shapes(value.shape, batch_shape))
 
-    mean = from_torch_class("mean")
-    mode = from_torch_class("mode")
-    variance = from_torch_class("variance")
-    stddev = from_torch_class("stddev")
-
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        with torch.no_grad():
-            return self.to_torch().sample(torch.Size(sample_shape))
-
-    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.to_torch().rsample(torch.Size(sample_shape))
-
-    def entropy(self) -> Tensor:
-        return self.to_torch().entropy()
-
-    def cdf(self, value: Tensor) -> Tensor:
-        return self.to_torch_for(value.dtype).cdf(value)
-
-    def icdf(self, value: Tensor) -> Tensor:
-        return self.to_torch_for(value.dtype).icdf(value)
-
     def __repr__(self) -> str:
         described = zip(FAMILIES[self.family].parameters, self.operands, self.links, self.floors, strict=True)
         arguments = [
             f"{name}={_describe(x, link, floor)}" for name, x, link, floor in described if x is not None
         ]
         return f"{type(self).__name__}({', '.join(arguments)})"
-
-
-def as_torch(distribution: Distribution, dtype: torch.dtype) -> Distribution:
-    return distribution.to_torch_for(dtype) if isinstance(distribution, FusedDistribution) else distribution
-
-
-def parameter_dtype(distribution: Distribution, at_least: torch.dtype) -> torch.dtype:
-    """`at_least`, promoted with the floating-point tensors that the distribution holds."""
-    if isinstance(distribution, FusedDistribution):
-        in_double = any(x.dtype is torch.float64 for x in distribution._tensors())
-        return torch.promote_types(at_least, torch.float64 if in_double else torch.float32)
-    for value in distribution.__dict__.values():
-        if isinstance(value, Distribution):
-            at_least = parameter_dtype(value, at_least)
-        elif isinstance(value, Tensor) and value.is_floating_point():
-            at_least = torch.promote_types(at_least, value.dtype)
-    return at_least
-
-
-@register_kl(FusedDistribution, FusedDistribution)
-@register_kl(FusedDistribution, Distribution)
-@register_kl(Distribution, FusedDistribution)
-def _kl_divergence(p: Distribution, q: Distribution) -> Tensor:
-    dtype = parameter_dtype(p, parameter_dtype(q, torch.float32))
-    return kl_divergence(as_torch(p, dtype), as_torch(q, dtype))
 
 
 def _describe(operand: Operand, link: str, floor: float) -> str:

@@ -19,8 +19,9 @@ from torch.distributions import (
 from fusednll.backends.reference import kept_elements
 from fusednll.core.arguments import require_tensor
 from fusednll.core.shapes import fits
-from fusednll.distributions.base import FusedDistribution, copied, parameter_dtype
+from fusednll.distributions.base import FusedDistribution, copied
 from fusednll.distributions.categorical import Categorical
+from fusednll.distributions.predictive import parameter_dtype
 from fusednll.engine.weighted import check_mask_and_weight
 
 # Inner distributions whose batch dimensions begin with those of the outer one, and may go on.

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch import distributions as torchs
 from torch.distributions import constraints
 
-from fusednll.distributions.base import FusedDistribution, from_torch_class
+from fusednll.distributions.base import FusedDistribution
+from fusednll.distributions.predictive import from_torch_class
 from fusednll.parameters import Exp, Parameter
 
 
