@@ -1,4 +1,4 @@
-"""Pickled modules and exported programs open in every later release, and mean the same."""
+"""Pickled modules and distributions and exported programs open in every later release, and mean the same."""
 
 import copy
 import pickle
@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from tests.training.stored import distributions
 from tests.training.stored.programs import FOLDER, Losses, inputs, losses
 
 # From the formulas written out in plain torch: the losses, then their gradient summed over the rows.
@@ -53,3 +54,13 @@ def test_a_clone_of_modules_in_use(clone):
     original = Losses()
     original(*inputs())
     assert_gives_the_known_values(clone(original))
+
+
+@pytest.mark.parametrize("name", distributions.samples())
+def test_stored_distributions(name):
+    leaves, stored = torch.load(distributions.PATH, weights_only=False)[name]
+    loss, gradients, mode = distributions.outcome(leaves, stored)
+    expected = distributions.outcome(*distributions.samples()[name])
+    assert_close((loss, mode), (expected[0], expected[2]))
+    if name != "laplace_with_a_spare_part":  # Pickling cuts an ordinary view from its base.
+        assert_close(gradients, expected[1])
