@@ -109,8 +109,11 @@ def _checked(distribution: torchs.Distribution, dtype: torch.dtype) -> torchs.Di
     if isinstance(distribution, FusedDistribution):  # Converting it can turn a negative into NaN, or hide it.
         family = FAMILIES[distribution.family]
         for name, (x, link, _) in zip(family.parameters, distribution._raw_parameters(), strict=True):
-            if name in family.non_negative and link == "identity" and isinstance(x, Tensor) and (x < 0).any():
-                raise ValueError(f"distribution's {name} has entries below 0")
+            domain = family.domains.get(name) if link == "identity" else None
+            if domain and isinstance(x, Tensor) and domain.excludes(x).any():
+                raise ValueError(
+                    f"distribution's {name} has entries outside [{domain.low:g}, {domain.high:g}]"
+                )
     if not _has_own_functions(distribution):
         distribution = as_torch(distribution, dtype)
     if type(distribution) in FROM_TORCH:

@@ -87,7 +87,7 @@ def test_a_negative_value_is_named(backend, family):
     for slot, name in enumerate(FAMILIES[family].inputs):
         inputs = inputs_for(family, (70,), backend.device)
         inputs[slot][66] = -0.5
-        if name in FAMILIES[family].non_negative:
+        if name in FAMILIES[family].domains:
             with raises_domain_error(f"^{name} has negative"):
                 assert loss_of(family)(*inputs).isnan()
         else:

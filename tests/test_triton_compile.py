@@ -48,7 +48,7 @@ def family_with_every_gradient(name, dtype, constant):
     """Bounded parameters take the links in turn."""
     family = FAMILIES[name]
     links = tuple(
-        ("softplus", "exp")[slot % 2] if parameter in family.non_negative else "identity"
+        ("softplus", "exp")[slot % 2] if parameter in family.domains else "identity"
         for slot, parameter in enumerate(family.parameters)
     )
     call = Call(name, dtype, "mean", constant, links=links, floors=(0.0,) * len(links))

@@ -37,7 +37,7 @@ REPOSITORY = Path(__file__).parents[1]
 def _typical_links(family: Family) -> list[str]:
     """A typical call has softplus on its positive parameters, and no exposure."""
     return [
-        "Link::kSoftplus" if name in family.non_negative and not family.drop_in else "Link::kIdentity"
+        "Link::kSoftplus" if name in family.domains and not family.drop_in else "Link::kIdentity"
         for name in family.parameters
         if name != "exposure"
     ]

@@ -7,6 +7,7 @@ import torch
 from fusednll import _native
 from fusednll.backends.host_memory import HostBuffer
 from fusednll.core.call import source_names
+from fusednll.families import FAMILIES
 
 # Kernels write the first cell, and only when they find something. The reference must rewrite a cell whatever
 # it finds, so it takes the others in turn lest a good verdict on another stream erase a bad one.
@@ -24,7 +25,8 @@ def code(family: str, name: str) -> int:
 
 def describe(error_code: int) -> str:
     family, source = divmod(error_code - 1, _native.SOURCE_COUNT)
-    return f"{source_names(_native.families[family])[source]} has negative entry/entries"
+    name = source_names(_native.families[family])[source]
+    return FAMILIES[_native.families[family]].domains[name].complaint(name)
 
 
 def flag(device: torch.device) -> torch.Tensor | None:

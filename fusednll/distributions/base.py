@@ -122,9 +122,9 @@ def _describe(operand: Operand, link: str, floor: float) -> str:
 
 def _as_number(parameter: object, family: str, slot: int) -> float | None:
     name = FAMILIES[family].parameters[slot]
-    if parameter is None and name == "exposure":
+    if parameter is None and name in FAMILIES[family].optional:
         return None
     number = as_number(parameter, name, "a Tensor, a real number, Exp or Softplus")
-    if number < 0 and name in FAMILIES[family].non_negative:
-        raise ValueError(f"{name} must not be negative, but is {number}")
+    if (domain := FAMILIES[family].domains.get(name)) is not None and domain.excludes(number):
+        raise ValueError(f"{name} must {domain.requirement}, but is {number}")
     return number

@@ -28,7 +28,7 @@ def _checksum(*patterns: str) -> int:
 
 
 # torch.compile's on-disk caches know an operator by its name and arguments, not by what it expands to.
-_REVISION = _checksum("engine/*.py", "backends/reference/*.py", "families.py")
+_REVISION = _checksum("engine/*.py", "backends/reference/*.py", "families/*.py")
 
 _library = torch.library.Library("fusednll", "FRAGMENT")
 _library.define(

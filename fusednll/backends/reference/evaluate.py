@@ -29,18 +29,21 @@ def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64)
     kept = kept_elements(inputs[-1] if call.ignore_nan else None, mask, weight)
     factor = torch.ones((), dtype=dtype, device=device) if weight is None else weight.to(dtype)
     if kept is not None:
-        inputs = [torch.where(kept, value, 1) for value in inputs]
+        inputs = [
+            torch.where(kept, x, family.stand_ins[name])
+            for name, x in zip(family.inputs, inputs, strict=True)
+        ]
         factor = torch.where(kept, factor, 0)
 
     bounded = {
         name: value
         for name, value, link, operand in zip(family.inputs, inputs, (*links, "identity"), operands)  # noqa: B905
-        if name in family.non_negative and link == "identity" and operand is not None
+        if name in family.domains and link == "identity" and operand is not None
     }
     if weight is not None:
         bounded["weight"] = factor
-    for value in bounded.values():
-        factor = torch.where(value < 0, math.nan, factor)
+    for name, value in bounded.items():
+        factor = torch.where(family.domains[name].excludes(value), math.nan, factor)
     if family.finite_inputs:
         for value in inputs:
             factor = factor + value.detach() * 0
@@ -57,7 +60,7 @@ def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64)
 
     if bounded and not call.quiet:
         # Adding the operator's zero keeps a compiler from discarding it.
-        loss = loss + _report_negatives(call, bounded).to(call.dtype)
+        loss = loss + _report_outsiders(call, bounded).to(call.dtype)
     return loss.squeeze(0) if padded else loss
 
 
@@ -71,11 +74,14 @@ def as_tensors(operands: Operands, dtype: torch.dtype, device: torch.device | No
     ]
 
 
-def _report_negatives(call: Call, bounded: dict[str, Tensor]) -> Tensor:
+def _report_outsiders(call: Call, bounded: dict[str, Tensor]) -> Tensor:
+    family = FAMILIES[call.family]
     culprit: Any = 0
-    for number, value in enumerate(reversed(bounded.values()), 1):
-        negative = value < 0 if FAMILIES[call.family].drop_in else (value < 0) & (value > -math.inf)
-        culprit = torch.where(negative.any(), number, culprit)
+    for number, name in enumerate(reversed(list(bounded)), 1):
+        outside = family.domains[name].excludes(bounded[name])
+        if not family.drop_in:
+            outside = outside & (bounded[name].abs() < math.inf)
+        culprit = torch.where(outside.any(), number, culprit)
     return report(culprit, call.family, " ".join(bounded))
 
 

@@ -122,7 +122,7 @@ def _formula(call: Call, given: tuple[bool, ...]) -> tuple[Formula, tuple[float,
     links = call.links or ("identity",) * len(family.parameters)
     floors = (*call.floors, *[0.0] * (_MAX_PARAMETERS - len(call.floors)))
     linked = [name for name, link in zip(family.parameters, links, strict=True) if link != "identity"]
-    bounded = {*family.non_negative, "weight"}.difference(linked)
+    bounded = set(family.domains).difference(linked)
     formula = Formula(
         parameters=len(family.parameters),
         constant=call.constant,
