@@ -1,20 +1,11 @@
-# Builds fusednll._native. setup.py drives it, and chooses the CUDA compiler and architectures.
+# Builds fusednll._native. setup.py drives it.
 cmake_minimum_required(VERSION 3.24)
 project(fusednll LANGUAGES CXX)
 
-set(FUSEDNLL_CUDA_ARCHITECTURES "" CACHE STRING "As CMAKE_CUDA_ARCHITECTURES. Empty builds no CUDA kernels.")
-
 set(CMAKE_CXX_STANDARD 17)
-set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
-set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
-
-if(FUSEDNLL_CUDA_ARCHITECTURES)
-  set(CMAKE_CUDA_ARCHITECTURES ${FUSEDNLL_CUDA_ARCHITECTURES})
-  enable_language(CUDA)
-endif()
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
@@ -48,13 +39,4 @@ add_cpu_kernel(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_cpu_kernel(avx2 -mavx2 -mfma -mf16c -mbmi2)
   add_cpu_kernel(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mbmi2 -mprefer-vector-width=512)
-endif()
-
-if(FUSEDNLL_CUDA_ARCHITECTURES)
-  target_sources(_native PRIVATE csrc/cuda/runtime.cu)
-  target_compile_options(_native PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;--threads=0>")
-  set_target_properties(_native PROPERTIES CUDA_RUNTIME_LIBRARY Static)
-  list(JOIN FUSEDNLL_CUDA_ARCHITECTURES " " architectures)
-  set_source_files_properties(csrc/python/module.cpp PROPERTIES
-    COMPILE_DEFINITIONS FUSEDNLL_CUDA_ARCHITECTURES="${architectures}")
 endif()

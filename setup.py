@@ -70,7 +70,7 @@ class CMakeBuild(build_ext):
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
         ]
-        subprocess.run(configure + cuda_options(), check=True)
+        subprocess.run(configure, check=True)
         subprocess.run(["cmake", "--build", self.build_temp], check=True)
 
 

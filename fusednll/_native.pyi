@@ -13,12 +13,11 @@ _Axes: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]  # Sizes and strides,
 # Sources are numbered: a family's inputs from 0, then mask, weight, total weight and upstream from MASK.
 MASK: int
 SOURCE_COUNT: int
+MAX_SLOTS: int
 
 families: tuple[str, ...]
 polynomials: dict[str, tuple[tuple[float, ...], tuple[float, ...]]]  # For float32 and for float64.
 instruction_sets: tuple[str, ...]  # Those this processor has, best first.
-cuda_architectures: str  # Empty if the CUDA kernels were not built.
-cuda_device_type: str  # "cpu" in the tests' emulator.
 
 class Recipe:
     def __init__(
@@ -80,18 +79,3 @@ def run_cpu(
     /,
 ) -> int:
     """Returns an error code, or 0."""
-
-def cuda_obstacle(device: int, /) -> str: ...
-def run_cuda(
-    plan: Plan,
-    loss: torch.Tensor | None,
-    gradients: _Gradients,
-    allocate: _Allocate,
-    device: int,
-    stream: int,
-    error_address: int,
-    upstream: torch.Tensor | None,
-    guess: float,
-    seen_address: int,
-    /,
-) -> None: ...

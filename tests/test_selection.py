@@ -9,7 +9,6 @@ import pytest
 import torch
 
 import fusednll as fn
-from fusednll import _native
 from fusednll.backends import cuda, selection, triton
 
 X = torch.ones(3, requires_grad=True)
@@ -40,9 +39,8 @@ def test_unknown_backend():
         pass
 
 
-@pytest.mark.skipif(_native.cuda_device_type == "cpu", reason="the emulator does take CPU tensors")
 def test_a_named_backend_says_why_it_cannot_run():
-    reason = "the tensors are on cpu" if _native.cuda_architectures else "nvcc was not found"
+    reason = "the tensors are on cpu"
     with fn.backend("cuda"), pytest.raises(RuntimeError, match=f"the cuda backend cannot run: .*{reason}"):
         fn.poisson_nll_loss(X, X)
 

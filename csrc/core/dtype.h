@@ -1,9 +1,8 @@
 // The element types that kernels read and write.
 #pragma once
 
-#include <cstdint>
-
 #include "core/macros.h"
+#include "core/standard.h"
 
 namespace fusednll {
 

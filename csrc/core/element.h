@@ -19,7 +19,12 @@ FUSEDNLL_INLINE void require_non_negative(V value, int source, const Formula& fo
 template <class F, class V>
 FUSEDNLL_INLINE Parameter<V> link_parameter(const Formula& formula, int i, V raw,
                                             Memo<typename V::Scalar> memo) {
-  return {raw, formula.has(i), F::kDropIn ? Link::kIdentity : formula.links[i], formula.floors[i], memo};
+  return {raw,
+          formula.has(i),
+          F::kDropIn ? Link::kIdentity : formula.links[i],
+          formula.has_floor(i),
+          formula.floors[i],
+          memo};
 }
 
 template <class T>
@@ -31,7 +36,9 @@ struct Memos {
 template <class F, class V, class Load, class Store>
 FUSEDNLL_INLINE void evaluate_pack(const Formula& formula, V gradient_scale, Load load, Store store,
                                    int32_t& error, const Memos<typename V::Scalar> memos = {}) {
-  constexpr int kTarget = F::kParameters;
+  constexpr Slots kSlots{F::kParameters};
+  constexpr int kTarget = kSlots.target(), kMask = kSlots.mask(), kWeight = kSlots.weight();
+  constexpr int kDenominator = kSlots.denominator();
   V inputs[F::kInputs];
   FUSEDNLL_UNROLL
   for (int i = 0; i < F::kInputs; ++i) inputs[i] = load(i);
@@ -39,7 +46,7 @@ FUSEDNLL_INLINE void evaluate_pack(const Formula& formula, V gradient_scale, Loa
   V weight = 1;
   typename V::Mask kept = weight == 1;
   const bool weighted = !F::kDropIn && (formula.ignore_nan || formula.has(kMask) || formula.has(kWeight) ||
-                                        formula.has(kTotalWeight));
+                                        formula.has(kDenominator));
   if (weighted) {
     if (formula.has(kWeight)) weight = load(kWeight);
     kept = weight != 0;
@@ -53,7 +60,7 @@ FUSEDNLL_INLINE void evaluate_pack(const Formula& formula, V gradient_scale, Loa
 
   // `factor` is the element's share of the result, or NaN if it holds a value that must not pass unnoticed.
   V factor = weight;
-  if (weighted && formula.has(kTotalWeight)) factor = weight / load(kTotalWeight);
+  if (weighted && formula.has(kDenominator)) factor = weight / load(kDenominator);
   const auto is_bounded = [&](int i) FUSEDNLL_INLINE_LAMBDA {
     return (F::kNonNegative >> i & 1) && (F::kDropIn || i == kTarget || formula.links[i] == Link::kIdentity);
   };
@@ -83,10 +90,10 @@ FUSEDNLL_INLINE void evaluate_pack(const Formula& formula, V gradient_scale, Loa
   };
   if (formula.wants_loss()) store_kept(kLoss, terms.loss);
   if (!formula.wants_gradients()) return;
-  factor = factor * (load(kUpstream) * gradient_scale);
+  factor = factor * (load(kSlots.upstream()) * gradient_scale);
   FUSEDNLL_UNROLL
   for (int i = 0; i < F::kInputs; ++i) {
-    if (formula.wants_gradient(i)) store_kept(1 + i, terms.gradient[i]);
+    if (formula.wants_gradient(i)) store_kept(gradient_of(i), terms.gradient[i]);
   }
 }
 

@@ -1,51 +1,71 @@
 // What is computed for each element, apart from where the elements are.
 #pragma once
 
-#include <cstdint>
-
 #include "core/macros.h"
+#include "core/standard.h"
 
 namespace fusednll {
 
-constexpr int kMaxParameters = 3;
-constexpr int kMaxInputs = kMaxParameters + 1;
+// Only room in arrays: loops, and a GPU kernel's arguments, go by the family's own counts.
+constexpr int kMaxParameters = 10;
+constexpr int kMaxOptions = 4;
 
-// What a kernel reads. A family's parameters and then its target fill the first slots.
-enum Source : int {
-  kMask = kMaxInputs,
-  kWeight,
-  kTotalWeight,  // The denominator of a mean that depends on the data.
-  kUpstream,
-  kSourceCount
+// Numbers what a kernel reads. The parameters come first, from 0.
+struct Slots {
+  int32_t parameters;
+
+  FUSEDNLL_INLINE constexpr int target() const { return parameters; }
+  FUSEDNLL_INLINE constexpr int mask() const { return parameters + 1; }
+  FUSEDNLL_INLINE constexpr int weight() const { return parameters + 2; }
+  FUSEDNLL_INLINE constexpr int denominator() const { return parameters + 3; }  // Of a mean over the data.
+  FUSEDNLL_INLINE constexpr int upstream() const { return parameters + 4; }
+
+  FUSEDNLL_INLINE constexpr int inputs() const { return mask(); }           // These may get a gradient,
+  FUSEDNLL_INLINE constexpr int spanning() const { return denominator(); }  // and these shape the elements.
+  FUSEDNLL_INLINE constexpr int count() const { return upstream() + 1; }
+  FUSEDNLL_INLINE constexpr int outputs() const { return 1 + inputs(); }
 };
 
-// What a kernel writes: the loss, then the gradient of input i at 1 + i.
+// What a kernel writes: the loss, then each input's gradient.
 constexpr int kLoss = 0;
-constexpr int kOutputCount = 1 + kMaxInputs;
+FUSEDNLL_INLINE constexpr int gradient_of(int input) { return 1 + input; }
+FUSEDNLL_INLINE constexpr int input_of(int gradient) { return gradient - 1; }
+
+constexpr int kMaxInputs = Slots{kMaxParameters}.inputs();
+constexpr int kMaxSlots = Slots{kMaxParameters}.count();
+constexpr int kMaxOutputs = Slots{kMaxParameters}.outputs();
 
 enum class Link : int32_t { kIdentity, kExp, kSoftplus };
 enum class Constant : int32_t { kDrop, kExact, kStirling };
 
-struct Formula {
+// All that a formula may branch on. A GPU kernel has it at compile time. It is compared and printed as
+// 32-bit words, so every field is one.
+struct FormulaKind {
   int32_t family;  // An index into `Families`.
+  Slots slots;
   Constant constant;
-  double scalar;  // The family's one option: eps for the drop-ins, beta for Normal.
   Link links[kMaxParameters];
-  double floors[kMaxParameters];
-  bool ignore_nan;
-  uint32_t sources;  // A bit for each slot that was given.
+  uint32_t floored;           // A bit for each parameter whose floor is not 0.
+  uint32_t positive_options;  // A bit for each option that is a positive normal number in the compute type.
+  uint32_t ignore_nan;
+  uint32_t sources;  // A bit for each slot that is filled.
   uint32_t outputs;  // A bit for each output that is wanted.
 
-  FUSEDNLL_INLINE bool has(int source) const { return sources >> source & 1; }
-  FUSEDNLL_INLINE bool wants(int output) const { return outputs >> output & 1; }
-  FUSEDNLL_INLINE bool wants_loss() const { return wants(kLoss); }
-  FUSEDNLL_INLINE bool wants_gradient(int input) const { return wants(1 + input); }
-  FUSEDNLL_INLINE bool wants_gradients() const { return outputs >> 1; }
+  FUSEDNLL_INLINE constexpr bool has(int slot) const { return sources >> slot & 1; }
+  FUSEDNLL_INLINE constexpr bool has_floor(int parameter) const { return floored >> parameter & 1; }
+  FUSEDNLL_INLINE constexpr bool is_positive(int option) const { return positive_options >> option & 1; }
+  FUSEDNLL_INLINE constexpr bool wants(int output) const { return outputs >> output & 1; }
+  FUSEDNLL_INLINE constexpr bool wants_loss() const { return wants(kLoss); }
+  FUSEDNLL_INLINE constexpr bool wants_gradient(int input) const { return wants(gradient_of(input)); }
+  FUSEDNLL_INLINE constexpr bool wants_gradients() const { return outputs >> gradient_of(0); }
 };
 
-// What a kernel reports for a negative value in `source`. Never 0.
-FUSEDNLL_INLINE constexpr int32_t error_code(int family, int source) {
-  return 1 + family * kSourceCount + source;
-}
+struct Formula : FormulaKind {
+  double floors[kMaxParameters];
+  double options[kMaxOptions];  // In the order of the family's declaration.
+};
+
+// What a kernel reports for a value in `slot` that is outside its domain. Never 0.
+FUSEDNLL_INLINE constexpr int32_t error_code(int family, int slot) { return 1 + family * kMaxSlots + slot; }
 
 }  // namespace fusednll

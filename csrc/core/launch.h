@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "core/dtype.h"
 #include "core/formula.h"
@@ -21,12 +22,8 @@ struct Axis {
 
   // index / size, for size >= 2.
   FUSEDNLL_INLINE int64_t divide(int64_t index) const {
-#ifdef __CUDA_ARCH__
-    return (__umul64hi(index, reciprocal) + index) >> (64 - __clzll(size - 1));
-#else
     const uint64_t high = (static_cast<unsigned __int128>(index) * reciprocal) >> 64;
     return (high + index) >> (64 - __builtin_clzll(size - 1));
-#endif
   }
 };
 
@@ -49,7 +46,6 @@ struct View {
 
   FUSEDNLL_INLINE Place locate(int64_t index) const {
     Place place{0, INT64_MAX};
-    FUSEDNLL_KEEP_LOOP
     for (int axis = 0; axis < rank; ++axis) {
       const int64_t outer = axis + 1 < rank ? axes[axis].divide(index) : 0;
       const int64_t coordinate = index - outer * axes[axis].size;
@@ -117,25 +113,30 @@ struct Grid {
   }
 };
 
-// Lets a backward launch return at once if forward already wrote the gradients for this upstream value.
-struct Recheck {
-  const char* upstream;  // One element on the device. Null: compute unconditionally.
-  DType dtype;
-  double guess;  // NaN if forward wrote nothing.
-  double* seen;  // Host memory that receives the value, for the next guess.
-};
-
+// Only the family's own slots and outputs are filled in.
 struct Launch {
   Formula formula;
   bool in_double;         // The compute type.
   double gradient_scale;  // 1 / count for a plain mean.
   Grid grid;
-  View sources[kSourceCount];
-  Output outputs[kOutputCount];
-  Recheck recheck;
-  int32_t* error;  // Host memory that receives an `error_code`. May be null.
-};
+  View sources[kMaxSlots];
+  Output outputs[kMaxOutputs];
 
-static_assert(sizeof(Launch) <= 4096, "a Launch is passed by value to CUDA kernels");
+  // How many doubles the outputs' partial sums take.
+  int64_t partials() const {
+    int64_t count = 0;
+    for (int output = 0; output < formula.slots.outputs(); ++output) {
+      if (outputs[output].parts > 1) count += outputs[output].parts * outputs[output].results;
+    }
+    return count;
+  }
+
+  void place_partials(double* next) {
+    for (int output = 0; output < formula.slots.outputs(); ++output) {
+      Output& out = outputs[output];
+      if (out.parts > 1) out.partials = std::exchange(next, next + out.parts * out.results);
+    }
+  }
+};
 
 }  // namespace fusednll

@@ -3,9 +3,8 @@
 // A formula marks such a term with `Parameter::once`. An empty Memo makes that a plain call.
 #pragma once
 
-#include <cstdint>
-
 #include "core/macros.h"
+#include "core/standard.h"
 
 namespace fusednll {
 

@@ -18,13 +18,13 @@ struct Parameter {
 
   Parameter() = default;
 
-  FUSEDNLL_INLINE Parameter(V raw_value, bool is_given, Link link, double floor,
+  FUSEDNLL_INLINE Parameter(V raw_value, bool is_given, Link link, bool has_floor, double floor,
                             Memo<typename V::Scalar> terms)
       : raw(raw_value),
         value(raw),
         slope(1),
         given(is_given),
-        bare_link(floor == 0 ? link : Link::kIdentity),
+        bare_link(has_floor ? Link::kIdentity : link),
         memo(terms) {
     if (link == Link::kIdentity) return;
     slope = once(kSlope, [&]() FUSEDNLL_INLINE_LAMBDA {
@@ -33,7 +33,7 @@ struct Parameter {
       value = softplus.value;
       return softplus.slope;
     });
-    value = once(kValue, FUSEDNLL_LAZY(value + floor));
+    value = once(kValue, FUSEDNLL_LAZY(has_floor ? value + floor : value));
   }
 
   // `compute()`, which may depend on nothing but this parameter and the Formula.

@@ -16,7 +16,7 @@ struct TermStream {
 
 // Where the formula finds one tile. A null loss is added up as it goes.
 struct TileStreams {
-  Stream sources[kSourceCount], outputs[kOutputCount];
+  Stream sources[kMaxSlots], outputs[kMaxOutputs];
   TermStream terms[kMaxParameters];
   CacheLines ahead;
 };
@@ -87,7 +87,7 @@ uint32_t record_terms(const Formula& formula, int parameter, const T* raw, int c
     for (int each = 0; each < F::kParameters; ++each) {
       parameters[each] = each == parameter
                              ? link_parameter<F>(formula, each, V::load(raw + i), {table + i, 0, &recorded})
-                             : Parameter<V>(1, formula.has(each), Link::kIdentity, 0, {});
+                             : Parameter<V>(1, formula.has(each), Link::kIdentity, false, 0, {});
     }
     F::evaluate(parameters, V(1), formula);
     always &= recorded;
@@ -106,6 +106,7 @@ TileResult usual_tile(const Launch& launch, const TileStreams& given, int count)
   Formula formula = launch.formula;
   formula.constant = kConstant;
   formula.outputs = kOutputs;
+  constexpr int kUpstream = Slots{F::kParameters}.upstream();
   TileStreams streams{};
   streams.ahead = given.ahead;
   streams.sources[kUpstream] = Stream::uniform(given.sources[kUpstream].data);

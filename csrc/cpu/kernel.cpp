@@ -20,7 +20,7 @@ class Worker {
       parameters_ = F::kParameters;
       for (int i = 0; i < parameters_; ++i) terms_[i].start(launch, i, record_terms<F, T>);
     });
-    for (int source = 0; source < kSourceCount; ++source) {
+    for (int source = 0; source < launch_.formula.slots.count(); ++source) {
       streams_.sources[source] = readers_[source].start(launch.sources[source], launch.grid);
     }
   }
@@ -45,7 +45,7 @@ class Worker {
  private:
   template <class Visitor>
   FUSEDNLL_INLINE void for_each_sum(Visitor visitor) {
-    for (int output = 0; output < kOutputCount; ++output) {
+    for (int output = 0; output < launch_.formula.slots.outputs(); ++output) {
       if (launch_.outputs[output].sum != Sum::kNone) visitor(output);
     }
   }
@@ -59,7 +59,7 @@ class Worker {
   }
 
   void run_tile(int64_t first, int count, Extent next) {
-    for (int source = 0; source < kSourceCount; ++source) {
+    for (int source = 0; source < launch_.formula.slots.count(); ++source) {
       if (launch_.sources[source].is_uniform()) continue;
       streams_.sources[source] = readers_[source].read(first, count, next, ahead_);
     }
@@ -68,7 +68,7 @@ class Worker {
       streams_.terms[i] = terms_[i].find(readers_[i], streams_.sources[i], first, count);
       has_terms |= streams_.terms[i].known != 0;
     }
-    for (int output = 0; output < kOutputCount; ++output) {
+    for (int output = 0; output < launch_.formula.slots.outputs(); ++output) {
       if (!launch_.formula.wants(output)) continue;
       const Output& out = launch_.outputs[output];
       Stream& stream = streams_.outputs[output] = {};
@@ -87,7 +87,7 @@ class Worker {
     error_ = result.error > error_ ? result.error : error_;
 
     if (launch_.outputs[kLoss].sum == Sum::kTotal) sums_[kLoss].add_to_total(result.loss);
-    for (int output = 0; output < kOutputCount; ++output) {
+    for (int output = 0; output < launch_.formula.slots.outputs(); ++output) {
       const T* values = output_tiles_[output].values;
       if (streams_.outputs[output].data != values) continue;
       const Output& out = launch_.outputs[output];
@@ -101,10 +101,10 @@ class Worker {
   int32_t error_ = 0;
   TileStreams streams_{};
   PrefetchList ahead_;
-  SourceReader<T> readers_[kSourceCount];
+  SourceReader<T> readers_[kMaxSlots];
   SharedTerms<T> terms_[kMaxParameters];
-  Tile<T> output_tiles_[kOutputCount];
-  BlockSum<T> sums_[kOutputCount];
+  Tile<T> output_tiles_[kMaxOutputs];
+  BlockSum<T> sums_[kMaxOutputs];
 };
 
 template <class T>

@@ -32,6 +32,10 @@ void request_huge_pages(const View& view) {
   if (end > begin) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 }
 
+void prefetch(const void* begin, const void* end) {
+  for (auto* line = static_cast<const char*>(begin); line < end; line += 64) __builtin_prefetch(line);
+}
+
 }  // namespace
 
 const std::vector<InstructionSet>& instruction_sets() {
@@ -53,8 +57,9 @@ const std::vector<InstructionSet>& instruction_sets() {
 }
 
 int32_t run(const Launch& launch, const Kernel& kernel, int threads) {
-  for (const Output& output : launch.outputs) {
-    if (output.view.rank > 0) request_huge_pages(output.view);
+  const int outputs = launch.formula.slots.outputs();
+  for (int output = 0; output < outputs; ++output) {
+    if (launch.outputs[output].view.rank > 0) request_huge_pages(launch.outputs[output].view);
   }
 
   const int64_t blocks = launch.grid.blocks();
@@ -71,8 +76,8 @@ int32_t run(const Launch& launch, const Kernel& kernel, int threads) {
     {
       const int64_t team = omp_get_num_threads(), member = omp_get_thread_num();
       // The caller has just written the launch. Otherwise each line would be waited for in turn.
-      for (size_t byte = 0; byte < sizeof launch; byte += 64)
-        __builtin_prefetch(reinterpret_cast<const char*>(&launch) + byte);
+      prefetch(&launch, launch.sources + launch.formula.slots.count());
+      prefetch(launch.outputs, launch.outputs + outputs);
       femode_t own;
       fegetmode(&own);
       fesetmode(&callers);
@@ -81,8 +86,8 @@ int32_t run(const Launch& launch, const Kernel& kernel, int threads) {
     }
   }
 
-  for (const Output& output : launch.outputs) {
-    if (output.parts > 1) kernel.add_partials(launch, output);
+  for (int output = 0; output < outputs; ++output) {
+    if (launch.outputs[output].parts > 1) kernel.add_partials(launch, launch.outputs[output]);
   }
   return error;
 }

@@ -29,7 +29,7 @@ struct PoissonRateInput : DropIn<1, 0b00, Constant::kStirling> {
 
   template <class V>
   static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
-    const V x = parameters[0].value, eps = formula.scalar, rate = x + eps;
+    const V x = parameters[0].value, eps = formula.options[0], rate = x + eps;
     Terms<V> terms;
     if (formula.wants_gradient(0)) terms.gradient[0] = 1 - y / rate;
     if (!formula.wants_loss() && !formula.wants_gradient(1)) return terms;
@@ -52,10 +52,10 @@ struct ClampedGaussian : DropIn<2, 0b010, Constant::kExact> {
 
   template <class V>
   static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
-    const V error = parameters[0].value - y, variance = at_least(parameters[1].value, formula.scalar);
+    const V error = parameters[0].value - y, variance = at_least(parameters[1].value, formula.options[0]);
     // Dividing before squaring keeps every intermediate in range whenever the result is.
     // One reciprocal serves both divisions. If eps lets the variance be subnormal, that is lifted first.
-    const bool may_be_subnormal = FUSEDNLL_RARELY(formula.scalar < V::kTiny);
+    const bool may_be_subnormal = FUSEDNLL_RARELY(!formula.is_positive(0));
     const V lift = may_be_subnormal ? select(variance < V::kTiny, V(V::Lane::kIntegerStep), 1) : 1;
     const V inverse = 1 / (may_be_subnormal ? variance * lift : variance);
     const auto over_variance = [&](V x) FUSEDNLL_INLINE_LAMBDA {

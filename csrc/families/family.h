@@ -16,7 +16,7 @@ namespace fusednll {
 template <class V>
 struct Terms {
   V loss = 0;
-  V gradient[kMaxInputs] = {0, 0, 0, 0};  // In each parameter's raw value, then in the target.
+  V gradient[4] = {0, 0, 0, 0};  // In each parameter's raw value, then in the target.
 };
 
 template <int kParameterCount, unsigned kNonNegativeInputs>

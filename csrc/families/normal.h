@@ -13,12 +13,12 @@ struct Normal : Family<2, 0b010> {
   template <class V>
   static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
     const Parameter<V>&loc = parameters[0], &scale = parameters[1];
-    const double beta = formula.scalar;
+    const double beta = formula.options[0];
     const V error = y - loc.value;
-    const V log_std = formula.wants_loss() || beta != 0 ? scale.log() * (1.0 / kPower) : 0;
+    const V log_std = formula.wants_loss() || formula.is_positive(0) ? scale.log() * (1.0 / kPower) : 0;
 
     V emphasis = 1, pull, half_square;  // var^beta, and that times error / var and error^2 / (2 var).
-    if (beta != 0) {
+    if (formula.is_positive(0)) {
       // Taken as one power of the variance, since its two factors may over- and underflow.
       emphasis = exp(2 * beta * log_std);
       pull = xmul(error, exp(2 * (beta - 1) * log_std));

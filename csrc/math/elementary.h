@@ -1,8 +1,6 @@
 // exp, log and sine for packs, right over the whole range: subnormals, infinities and NaN included.
 #pragma once
 
-#include <type_traits>
-
 #include "math/coefficients.h"
 #include "math/pack.h"
 
@@ -46,12 +44,7 @@ FUSEDNLL_INLINE V chebyshev(V x, V last = 0, V before_last = 0) {
 
 template <class V>
 FUSEDNLL_INLINE V exp(V x) {
-#ifdef __CUDA_ARCH__
-  // CUDA's own is within 2 ulps and half the length, thanks to the special function unit.
-  FUSEDNLL_UNROLL
-  for (int i = 0; i < V::kParts; ++i) x.part[i] = ::exp(x.part[i]);
-  return x;
-#else
+  if constexpr (V::Lane::kHasFunctionUnit) return V::Lane::exp(x);
   // The high part of log 2 has so few bits that its product with n is exact, with or without FMA.
   constexpr double kLog2High = kIsFloat<V> ? 0x1.62e4p-1 : 0x1.62e42feep-1;
   constexpr double kLog2Low = kIsFloat<V> ? 1.4286068203094172321e-6 : 1.9082149292705878161e-10;
@@ -60,7 +53,6 @@ FUSEDNLL_INLINE V exp(V x) {
   const V n = round(x * (1 / kLog2));
   const V r = fma(n, -kLog2Low, fma(n, -kLog2High, x));
   return scale(fma(fma(polynomial<polynomials::Exp>(r), r, 1), r, 1), n);
-#endif
 }
 
 template <class V>
@@ -75,13 +67,7 @@ FUSEDNLL_INLINE V log(V x) {
 // instructions, within 3 ulps, or within 3 epsilons absolutely between 0.5 and 2.
 template <class V>
 FUSEDNLL_INLINE V quick_log(V x) {
-#ifdef __CUDA_ARCH__
-  if constexpr (kIsFloat<V>) {
-    FUSEDNLL_UNROLL
-    for (int i = 0; i < V::kParts; ++i) x.part[i] = __logf(x.part[i]);
-    return x;
-  }
-#endif
+  if constexpr (V::Lane::kHasFunctionUnit) return V::Lane::quick_log(x);
   return log(x);
 }
 

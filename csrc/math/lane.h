@@ -4,11 +4,8 @@
 // derives from PortableLane, supplies `fma` and `any`, and hides whatever its hardware does better.
 #pragma once
 
-#include <cmath>
-#include <cstdint>
-#include <cstring>
-
 #include "core/macros.h"
+#include "core/standard.h"
 
 namespace fusednll {
 
@@ -47,6 +44,9 @@ struct PortableLane {
   using Bits = typename Format<T>::Bits;
   static constexpr int kMantissaBits = Format<T>::kMantissaBits, kBias = Format<T>::kBias;
   static constexpr T kIntegerStep = T(Bits(1) << kMantissaBits);  // From here on, floats are 1 apart.
+
+  // A target with a special function unit also supplies `divide`, `exp` and `quick_log`, for whole packs.
+  static constexpr bool kHasFunctionUnit = false;
 
   static FUSEDNLL_INLINE Raw splat(T x) { return x - Raw{}; }
   static FUSEDNLL_INLINE Bool less(Raw a, Raw b) { return a < b; }

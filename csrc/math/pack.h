@@ -4,8 +4,6 @@
 // chains hide each other's latency. Either way, a branch is paid for once per pack.
 #pragma once
 
-#include <utility>
-
 #include "math/lane.h"
 
 namespace fusednll {
@@ -60,7 +58,13 @@ struct PackOf<LaneType, std::integer_sequence<int, i...>> {
   friend FUSEDNLL_INLINE V operator+(V a, V b) { FUSEDNLL_EACH(V, a.part[i] + b.part[i]); }
   friend FUSEDNLL_INLINE V operator-(V a, V b) { FUSEDNLL_EACH(V, a.part[i] - b.part[i]); }
   friend FUSEDNLL_INLINE V operator*(V a, V b) { FUSEDNLL_EACH(V, a.part[i] * b.part[i]); }
-  friend FUSEDNLL_INLINE V operator/(V a, V b) { FUSEDNLL_EACH(V, a.part[i] / b.part[i]); }
+  friend FUSEDNLL_INLINE V operator/(V a, V b) {
+    if constexpr (Lane::kHasFunctionUnit) {
+      return Lane::divide(a, b);
+    } else {
+      FUSEDNLL_EACH(V, a.part[i] / b.part[i]);
+    }
+  }
   friend FUSEDNLL_INLINE V fma(V a, V b, V c) {
     FUSEDNLL_EACH(V, Lane::fma(a.part[i], b.part[i], c.part[i]));
   }

@@ -73,7 +73,9 @@ bool is_ordinary_tensor(py::handle object) {
 
 }  // namespace
 
-bool Operand::is_dense() const {
+bool is_dense(const Strided& operand) {
+  const int rank = operand.rank;
+  const int64_t *sizes = operand.sizes, *strides = operand.strides;
   int64_t stride = 1;
   for (int left = rank - std::count(sizes, sizes + rank, 1); left > 0; --left) {
     int dim = 0;

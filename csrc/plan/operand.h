@@ -3,27 +3,16 @@
 
 #include <pybind11/pybind11.h>
 
-#include "core/dtype.h"
+#include "plan/problem.h"
 
 namespace fusednll {
 
-constexpr int kMaxRank = 16;
-
-struct Operand {
-  char* data = nullptr;  // Null for a number.
-  double value = 1;      // What an absent operand stands for.
-  DType dtype = DType::kFloat32;
-  int rank = 0;
-  int64_t sizes[kMaxRank], strides[kMaxRank];
+struct Operand : Strided {
   pybind11::object device;  // Null for a number.
-
-  // Dimensions are counted from the last, as broadcasting aligns them.
-  int64_t size(int dim) const { return dim < rank ? sizes[rank - 1 - dim] : 1; }
-  int64_t stride(int dim) const { return size(dim) == 1 ? 0 : strides[rank - 1 - dim]; }
-
-  // Whether its elements fill a piece of memory, in some order of the dimensions.
-  bool is_dense() const;
 };
+
+// Whether its elements fill a piece of memory, in some order of the dimensions.
+bool is_dense(const Strided& operand);
 
 // False if the object is not a number or a non-empty tensor whose values lie plainly in its storage.
 // Throws if the tensor reaches past its storage, which torch's own operators would not survive either.

@@ -10,15 +10,15 @@ Operand Plan::loss_layout() const {
   Operand loss;
   loss.dtype = recipe_.dtype;
   loss.device = device;
-  loss.rank = rank_ - __builtin_popcount(reduced_);
+  loss.rank = rank - __builtin_popcount(reduced);
   int64_t stride = 1;
-  for (int position = 0, kept = 0; position < rank_; ++position) {
-    const int dim = reduced_ ? position : order_[position];
-    if (reduced_ >> dim & 1) continue;
-    const int own = loss.rank - 1 - (reduced_ ? kept++ : dim);
-    loss.sizes[own] = sizes_[dim];
+  for (int position = 0, kept = 0; position < rank; ++position) {
+    const int dim = reduced ? position : order[position];
+    if (reduced >> dim & 1) continue;
+    const int own = loss.rank - 1 - (reduced ? kept++ : dim);
+    loss.sizes[own] = sizes[dim];
     loss.strides[own] = stride;
-    stride *= sizes_[dim];
+    stride *= sizes[dim];
   }
   return loss;
 }
@@ -38,8 +38,8 @@ py::tuple Plan::empty_gradients(const py::tuple& arguments, const py::tuple& nee
     py::object tensor = py::none();
     if (PyTuple_GET_ITEM(needed.ptr(), i) == Py_True) {
       const bool is_input = i < recipe_.inputs && argument.ptr() == PyTuple_GET_ITEM(operands.ptr(), i);
-      if (is_input && sources_[i].data && is_floating(sources_[i].dtype) && sources_[i].is_dense()) {
-        Operand gradient = sources_[i];
+      if (is_input && sources[i].data && is_floating(sources[i].dtype) && is_dense(sources[i])) {
+        Operand gradient{sources[i], device};
         tensor = allocate(gradient);
         own_outputs_[1 + i] = {tensor, gradient.data};
       } else {
@@ -51,8 +51,8 @@ py::tuple Plan::empty_gradients(const py::tuple& arguments, const py::tuple& nee
   return gradients;
 }
 
-Operand Plan::read_output(int output, py::handle tensor) const {
-  Operand operand = output == kLoss ? loss_layout() : sources_[output - 1];
+Strided Plan::read_output(int output, py::handle tensor) const {
+  Strided operand = output == kLoss ? Strided(loss_layout()) : sources[output - 1];
   if (tensor.is(own_outputs_[output].tensor)) {
     operand.data = own_outputs_[output].data;
   } else {
@@ -64,6 +64,18 @@ Operand Plan::read_output(int output, py::handle tensor) const {
     operand = found;
   }
   return output == kLoss ? align_with_elements(operand) : operand;
+}
+
+Outputs Plan::read_outputs(const Request& request) const {
+  Outputs outputs;
+  for (int output = 0; output <= std::min<int>(request.gradients.size(), recipe_.inputs); ++output) {
+    const py::handle tensor =
+        output == kLoss ? request.loss : PyTuple_GET_ITEM(request.gradients.ptr(), input_of(output));
+    if (tensor.is_none()) continue;
+    outputs.wanted |= 1u << output;
+    outputs.tensors[output] = read_output(output, tensor);
+  }
+  return outputs;
 }
 
 }  // namespace fusednll

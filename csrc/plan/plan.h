@@ -9,15 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "core/launch.h"
 #include "plan/operand.h"
 
 namespace fusednll {
-
-enum class Reduction { kNone, kSum, kMean };
-
-// A set of dimensions. Bit k is dimension -1 - k.
-using Dims = uint32_t;
 
 // Everything about a call but its operands.
 struct Recipe {
@@ -36,9 +30,7 @@ struct Request {
   pybind11::tuple gradients;
 };
 
-using Launches = std::pmr::vector<Launch>;
-
-class Plan {
+class Plan : public Problem {
  public:
   static void* operator new(size_t bytes) { return pool().allocate(bytes); }
   static void operator delete(void* memory, size_t bytes) { pool().deallocate(memory, bytes); }
@@ -48,13 +40,11 @@ class Plan {
   static std::unique_ptr<Plan> make(const Recipe& recipe, const pybind11::tuple& operands,
                                     pybind11::handle upstream);
 
-  // Usually one launch. An output that is summed across another's grain takes a launch of its own.
-  // Partials are left for the caller to point at a workspace.
-  Launches schedule(const Request& request, Tiling tiling) const;
+  Outputs read_outputs(const Request& request) const;
 
   void guess_upstream(double value) {
     upstream = pybind11::float_(value);
-    read(kUpstream, upstream);
+    read(formula.slots.upstream(), upstream);
   }
 
   pybind11::tuple shape() const;  // The elements'.
@@ -65,20 +55,9 @@ class Plan {
   pybind11::object device;
   pybind11::tuple operands;  // Keeps the pointers alive.
   pybind11::object upstream;
-  int64_t elements = 1;
-  bool in_double = false;
   bool differentiable = false;
 
  private:
-  // One way to see the dimensions as rows x columns, and what is summed along each.
-  struct Layout {
-    Dims columns;
-    bool row_sums, column_sums;
-    bool operator==(const Layout& other) const {
-      return columns == other.columns && row_sums == other.row_sums && column_sums == other.column_sums;
-    }
-  };
-
   // A tensor that the plan allocated, and so need not examine.
   struct OwnOutput {
     pybind11::object tensor;
@@ -92,32 +71,13 @@ class Plan {
   bool broadcast();
   void order_dimensions();
   bool fits_views() const;
-  Operand align_with_elements(const Operand& loss_shaped) const;
+  Strided align_with_elements(const Strided& loss_shaped) const;
 
   Operand loss_layout() const;
-  Operand read_output(int output, pybind11::handle tensor) const;
-
-  Dims summed_dims(int output) const;
-  int innermost() const;
-  Sum sum_kind(int output) const;
-  int64_t count(Dims dims) const;
-  int64_t workspace_budget() const;
-  bool row_sums_fit_strips(const Tiling& tiling) const;
-  Dims inside(Dims dim) const;
-  Dims transposed_dim(const Tiling& tiling) const;
-  void assign_layouts(const Tiling& tiling, Dims transposed, Layout (&layouts)[kOutputCount]) const;
-  Grid cut(const Layout& layout, const Tiling& tiling, Dims transposed) const;
-  View view(const Operand& operand, std::initializer_list<Dims> groups) const;
+  Strided read_output(int output, pybind11::handle tensor) const;
 
   Recipe recipe_;
-  Operand sources_[kSourceCount];
-  OwnOutput own_outputs_[kOutputCount];
-  uint32_t given_ = 0;
-  int rank_ = 0;
-  int64_t sizes_[kMaxRank];
-  Dims reduced_ = 0;     // The dimensions that the loss lacks.
-  Dims spanned_ = 0;     // Those longer than 1.
-  int order_[kMaxRank];  // Innermost in memory first.
+  OwnOutput own_outputs_[kMaxOutputs];
 };
 
 }  // namespace fusednll

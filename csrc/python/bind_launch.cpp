@@ -1,5 +1,6 @@
 #include <pybind11/stl.h>
 
+#include "core/launch.h"
 #include "math/coefficients.h"
 #include "python/bindings.h"
 
@@ -41,10 +42,12 @@ void bind_launch(py::module_& module) {
                                    grid.row_blocks, grid.column_blocks, grid.tile_columns);
            })
       .def("source",
-           [](const Launch& launch, size_t source) { return axes_of(launch.sources[source % kSourceCount]); })
+           [](const Launch& launch, int source) {
+             return axes_of(launch.sources[source < 4 ? source : source - 4 + launch.formula.slots.mask()]);
+           })
       .def("output", [](const Launch& launch, size_t index) -> py::object {
         static constexpr const char* kSums[] = {"none", "row", "column", "total"};
-        if (index >= kOutputCount || !launch.formula.wants(index)) return py::none();
+        if (index >= kMaxOutputs || !launch.formula.wants(index)) return py::none();
         const Output& output = launch.outputs[index];
         return py::make_tuple(axes_of(output.view), kSums[int(output.sum)], output.results, output.parts,
                               output.scale);

@@ -1,8 +1,10 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <cfloat>
 
 #include "families/all.h"
+#include "plan/schedule.h"
 #include "python/bindings.h"
 
 namespace py = pybind11;
@@ -33,17 +35,20 @@ Recipe make_recipe(const std::string& family, const py::tuple& source_names,
   recipe.formula.family = parse<int32_t>(family, family_names());
   Families::visit(recipe.formula.family, [&](auto member) {
     recipe.inputs = member.kInputs;
+    recipe.formula.slots = {member.kParameters};
     recipe.drop_in = member.kDropIn;
   });
-  if (int(links.size()) >= recipe.inputs || source_names.size() != kSourceCount) {
+  if (int(links.size()) >= recipe.inputs || int(source_names.size()) != recipe.formula.slots.count()) {
     throw py::value_error("too many links or names for " + family);
   }
   for (size_t i = 0; i < links.size(); ++i) {
     recipe.formula.links[i] = parse<Link>(links[i].first, {"identity", "exp", "softplus"});
     recipe.formula.floors[i] = links[i].second;
+    recipe.formula.floored |= uint32_t(links[i].second != 0) << i;
   }
   recipe.formula.constant = parse<Constant>(constant, {"drop", "exact", "stirling"});
-  recipe.formula.scalar = scalar;
+  recipe.formula.options[0] = scalar;
+  recipe.formula.positive_options = scalar >= DBL_MIN;
   recipe.formula.ignore_nan = ignore_nan;
   recipe.reduction = parse<Reduction>(reduction, {"none", "sum", "mean"});
   recipe.reduced = dims ? 0 : ~Dims(0);
@@ -62,8 +67,9 @@ Recipe make_recipe(const std::string& family, const py::tuple& source_names,
 
 void bind_plan(py::module_& module) {
   module.attr("families") = py::tuple(py::cast(family_names()));
-  module.attr("MASK") = int(kMask);
-  module.attr("SOURCE_COUNT") = int(kSourceCount);
+  module.attr("MASK") = 4;
+  module.attr("SOURCE_COUNT") = 8;
+  module.attr("MAX_SLOTS") = kMaxSlots;
 
   py::class_<Recipe>(module, "Recipe").def(py::init(&make_recipe));
 
@@ -78,8 +84,15 @@ void bind_plan(py::module_& module) {
       .def("guess_upstream", &Plan::guess_upstream)
       .def("empty_loss", &Plan::empty_loss)
       .def("empty_gradients", &Plan::empty_gradients)
-      .def("schedule", [](const Plan& plan, py::handle loss, const py::tuple& gradients,
-                          const Tiling& tiling) { return plan.schedule({loss, gradients}, tiling); });
+      .def("schedule",
+           [](const Plan& plan, py::handle loss, const py::tuple& gradients, const Tiling& tiling) {
+             const Outputs outputs = plan.read_outputs({loss, gradients});
+             std::vector<Launch> launches;
+             Launch launch;
+             for (Schedule schedule(plan, outputs, tiling); schedule.next(launch);)
+               launches.push_back(launch);
+             return launches;
+           });
 
   module.def("plan", &Plan::make);
   module.def("is_readable", [](py::handle tensor) {

@@ -20,11 +20,11 @@ _CLEAR = bytes(4 * _CELLS)
 
 def code(family: str, name: str) -> int:
     """As `error_code` in csrc/core/formula.h."""
-    return 1 + _native.families.index(family) * _native.SOURCE_COUNT + source_names(family).index(name)
+    return 1 + _native.families.index(family) * _native.MAX_SLOTS + source_names(family).index(name)
 
 
 def describe(error_code: int) -> str:
-    family, source = divmod(error_code - 1, _native.SOURCE_COUNT)
+    family, source = divmod(error_code - 1, _native.MAX_SLOTS)
     name = source_names(_native.families[family])[source]
     return FAMILIES[_native.families[family]].domains[name].complaint(name)
 

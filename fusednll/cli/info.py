@@ -15,7 +15,6 @@ def report() -> str:
     lines = [
         f"torch {torch.__version__}, {torch.get_num_threads()} CPU threads",
         f"CPU kernels: {chosen} (this processor runs {', '.join(_native.instruction_sets)})",
-        f"CUDA kernels: {_native.cuda_architectures or 'not built, because nvcc was not found at install'}",
     ]
     for device in devices():
         title = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device

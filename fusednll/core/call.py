@@ -38,9 +38,7 @@ def spanning_tensors(call: Call, operands: Operands) -> list[torch.Tensor]:
 
 
 def source_names(family: str) -> tuple[str, ...]:
-    """The same in the kernels' numbering, which pads the inputs and adds the upstream gradient."""
-    names, inputs = operand_names(family), len(FAMILIES[family].inputs)
-    return (*names[:inputs], *[""] * (_native.MASK - inputs), *names[inputs:], "the upstream gradient")
+    return (*operand_names(family), "the upstream gradient")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -123,6 +123,8 @@ def _formula(call: Call, given: tuple[bool, ...]) -> tuple[Formula, tuple[float,
     floors = (*call.floors, *[0.0] * (_MAX_PARAMETERS - len(call.floors)))
     linked = [name for name, link in zip(family.parameters, links, strict=True) if link != "identity"]
     bounded = set(family.domains).difference(linked)
+    slots, inputs = source_names(call.family), len(family.inputs)
+    names = (*slots[:inputs], *[""] * (_native.MASK - inputs), *slots[inputs:])
     formula = Formula(
         parameters=len(family.parameters),
         constant=call.constant,
@@ -133,7 +135,7 @@ def _formula(call: Call, given: tuple[bool, ...]) -> tuple[Formula, tuple[float,
         given=given,
         error_codes=tuple(
             errors.code(call.family, name) if is_given and name in bounded else 0
-            for name, is_given in zip(source_names(call.family), given, strict=False)
+            for name, is_given in zip(names, given, strict=False)
         ),
         drop_in=family.drop_in,
         finite_inputs=family.finite_inputs,
