@@ -1,8 +1,8 @@
 """Runs a batch of blocks to its end.
 
 All the threads that are at one line of the listing execute it together, whichever their warps and blocks.
-The lowest line goes first, which lets threads that fell behind catch up. A warp pays for an instruction if any
-of its threads is there.
+The lowest line goes first, which lets threads that fell behind catch up. A warp pays for an instruction if
+any of its threads is there.
 """
 
 import numpy as np
@@ -31,7 +31,7 @@ class Scheduler:
             raise KernelFault(f"{fault}, in {where}") from None
 
     def _choose(self):
-        """Takes the next threads to run. They leave a waiting point together if they can, as that is faster."""
+        """Takes the next threads to run. For speed, they leave a waiting point together if they can."""
         t, held = self.threads, {}
         for line in sorted(self.queues):
             if self.program[line].name not in WAITING_POINTS:
