@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusednll.backends.reference.formulas import FORMULAS, Parameter
+from fusednll.backends.reference.formulas import FORMULAS
+from fusednll.backends.reference.parameter import Parameter
 from fusednll.backends.reference.report import report
 from fusednll.core.call import Call, Gradients, Operands
 from fusednll.families import FAMILIES

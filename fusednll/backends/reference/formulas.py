@@ -1,4 +1,7 @@
-"""Each family's loss as a textbook has it. Independent of the kernels' rearranged forms on purpose."""
+"""Each family's loss, for autograd to differentiate. Independent of the kernels' formulas on purpose.
+
+Each starts from the textbook's form, and leaves it only where that or its derivatives would cancel.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,82 +9,55 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from fusednll.backends.reference.parameter import Parameter
+from fusednll.backends.reference.special import (
+    LOG_2PI,
+    STIRLING_FROM,
+    capped,
+    compounded,
+    deviance,
+    log_scaled_bessel,
+    stirling_remainder,
+    stirling_series,
+)
+from fusednll.backends.reference.wide import Wide, refined
 from fusednll.core.call import Call
 from fusednll.families import FAMILIES
-
-LOG_2PI = math.log(2 * math.pi)
-# Past this, lgamma cancels against a loss's other terms, and Stirling's series takes its place.
-LARGE = 1000
-
-
-class Parameter:
-    """A parameter after its link, whose logarithm does not underflow with it."""
-
-    def __init__(self, raw: Tensor, link: str, floor: float) -> None:
-        self.raw, self.link, self.floor = raw, link, floor
-        if link == "identity":
-            self.value = raw
-        else:
-            self.value = (
-                raw.exp() if link == "exp" else torch.nn.functional.softplus(raw, threshold=40)
-            ) + floor
-
-    def log(self, unused: Tensor | None = None) -> Tensor:
-        """Where `unused`, a value of 0 gives 0, so that a zero coefficient leaves no NaN in a derivative."""
-        if self.link == "exp" and self.floor == 0:
-            return self.raw
-        if self.link == "softplus" and self.floor == 0:
-            return torch.where(self.raw < -40, self.raw, torch.where(self.raw < -40, 1, self.value).log())
-        return (
-            self.value if unused is None else torch.where(unused & (self.value == 0), 1, self.value)
-        ).log()
 
 
 def _if_exact(call: Call, constant: float) -> float:
     return constant if call.constant == "exact" else 0.0
 
 
-def _with_stirling(
-    plain: Tensor, log_rate: Tensor, y: Tensor, applies: Tensor, shift: Tensor | float = 0.0
-) -> Tensor:
-    """Adds y log y - y + log(2 pi y) / 2 where it applies, merged with the terms that would cancel it."""
-    y = torch.where(applies, y, 1)
-    log_y = y.log()
-    log_ratio = torch.where(applies, log_rate - log_y, 0)
-    # Far above y, expm1's form cancels in the derivative in y. An unused form gets harmless values.
-    is_far = log_ratio > 1
-    near, far = torch.where(is_far, 0, log_ratio), torch.where(is_far, log_rate, 0)
-    misfit = torch.where(is_far, far.exp() - y * (1 + (far - log_y)), y * (near.expm1() - near))
-    return torch.where(applies, misfit + (log_y + LOG_2PI) / 2 + shift, plain)
+def _log_ratio(call: Call, x: Tensor, z: Tensor, difference_of_logs: Tensor) -> Tensor:
+    """log(x / z). The difference cancels, which matters unless the result is rounded to a narrower type."""
+    if call.dtype.itemsize < x.dtype.itemsize:
+        return difference_of_logs
+    lower = torch.minimum(x, z).detach()
+    size = ((x - z).detach().abs() / torch.where(lower > torch.finfo(x.dtype).tiny, lower, 0)).log1p()
+    return refined(difference_of_logs, torch.where(x < z, -size, size))
 
 
-def _stirling_remainder(x: Tensor) -> Tensor:
-    """lgamma(x) - (x - 1/2) log x + x - log(2 pi) / 2. Past LARGE, these terms are all that float64 holds."""
-    inverse = 1 / x.clamp(min=LARGE)
-    return inverse / 12 - inverse**3 / 360
-
-
-def _log_rising(x: Tensor, steps: Tensor | float) -> Tensor:
-    """lgamma(x + steps) - lgamma(x) - steps log x, for x of at least LARGE."""
-    remainders = _stirling_remainder(x + steps) - _stirling_remainder(x)
-    return (x + steps - 0.5) * (steps / x).log1p() - steps + remainders
-
-
-def _either_side(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Where x is large, and an x for each branch that leaves the unused one's derivatives finite."""
-    is_large = x > LARGE
-    return is_large, torch.where(is_large, 1, x), torch.where(is_large, x, LARGE)
+def _with_stirling(call: Call, mean: Tensor, log_mean: Tensor, y: Tensor, applies: Tensor) -> Tensor:
+    """mean - y log(mean), plus y log y - y + log(2 pi y) / 2 where it applies."""
+    pivot = torch.where(applies, y, 1)
+    log_pivot = pivot.log()
+    log_ratio = _log_ratio(call, mean, pivot, log_mean - log_pivot)
+    misfit = (mean - torch.where(applies, y, 0)) - y * log_ratio
+    return misfit + torch.where(applies, (log_pivot + LOG_2PI) / 2, 0)
 
 
 def poisson_nll_log_input(call: Call, x: Parameter, y: Tensor) -> Tensor:
-    loss = x.value.exp() - y * x.value
-    return _with_stirling(loss, x.value, y, y > 1) if call.constant == "stirling" else loss
+    if call.constant == "stirling":
+        return _with_stirling(call, x.value.exp(), x.value, y, y > 1)
+    return x.value.exp() - y * x.value
 
 
 def poisson_nll_rate_input(call: Call, x: Parameter, y: Tensor) -> Tensor:
-    log_rate = (x.value + call.scalar).log()
-    loss = x.value - y * log_rate
-    return _with_stirling(loss, log_rate, y, y > 1, -call.scalar) if call.constant == "stirling" else loss
+    rate = x.value + call.scalar
+    if call.constant == "stirling":
+        return _with_stirling(call, rate, rate.log(), y, y > 1) - call.scalar
+    return x.value - y * rate.log()
 
 
 def gaussian_nll(call: Call, x: Parameter, var: Parameter, y: Tensor) -> Tensor:
@@ -97,82 +73,155 @@ def given(call: Call, loss: Parameter, y: Tensor) -> Tensor:
 
 
 def poisson(call: Call, rate: Parameter, exposure: Parameter, y: Tensor) -> Tensor:
+    if rate.stays_in_range or exposure.stays_in_range:
+        mean = exposure.times(rate.value) if rate.stays_in_range else rate.times(exposure.value)
+    else:
+        mean = (rate.wide() * exposure.wide()).value
     log_mean = rate.log(unused=y == 0) + exposure.log(unused=y == 0)
-    loss = rate.value * exposure.value - y * log_mean
-    if call.constant == "exact":
-        return _with_stirling(loss + torch.lgamma(y + 1), log_mean, y, y > LARGE, _stirling_remainder(y))
-    return _with_stirling(loss, log_mean, y, y > 1) if call.constant == "stirling" else loss
+    if call.constant == "drop":
+        return mean - y * _log_ratio(call, mean, torch.ones_like(mean), log_mean)
+    if call.constant == "stirling":
+        return _with_stirling(call, mean, log_mean, y, y > 1)
+    is_large = y > STIRLING_FROM
+    series, factorial = (
+        stirling_series(torch.where(is_large, y, 1)),
+        torch.lgamma(torch.where(is_large, 1, y) + 1),
+    )
+    return _with_stirling(call, mean, log_mean, y, is_large) + torch.where(is_large, series, factorial)
 
 
-def _normal(call: Call, log_std: Tensor, z_squared: Tensor) -> Tensor:
-    return log_std + (z_squared + _if_exact(call, LOG_2PI)) / 2
+def _normal(call: Call, log_std: Tensor, z: Tensor) -> Tensor:
+    return log_std + z * (z / 2) + _if_exact(call, LOG_2PI / 2)
 
 
 def _beta_normal(call: Call, log_std: Tensor, error: Tensor) -> Tensor:
     """The weight goes inside the square, which may overflow without it."""
     log_root = call.scalar * log_std.detach()
-    weighted_z = error * (log_root - log_std).exp()
+    weighted_z = Parameter(log_root - log_std, "exp", 0.0).times(error)
     return (log_std + _if_exact(call, LOG_2PI) / 2) * (2 * log_root).exp() + weighted_z**2 / 2
 
 
 def normal_std(call: Call, loc: Parameter, std: Parameter, y: Tensor) -> Tensor:
     if call.scalar:
         return _beta_normal(call, std.log(), y - loc.value)
-    return _normal(call, std.log(), ((y - loc.value) / std.value) ** 2)
+    return _normal(call, std.log(), std.dividing(y - loc.value))
 
 
 def normal_var(call: Call, loc: Parameter, var: Parameter, y: Tensor) -> Tensor:
     if call.scalar:
         return _beta_normal(call, var.log() / 2, y - loc.value)
-    return _normal(call, var.log() / 2, (y - loc.value) ** 2 / var.value)
+    return _normal(call, var.log() / 2, var.dividing(y - loc.value, by_root=True))
 
 
 def laplace(call: Call, loc: Parameter, scale: Parameter, y: Tensor) -> Tensor:
-    return scale.log() + (y - loc.value).abs() / scale.value + _if_exact(call, math.log(2))
+    # `abs` comes last: at no error, its slope of 0 must not meet a factor that has overflowed.
+    return scale.log() + scale.dividing(y - loc.value).abs() + _if_exact(call, math.log(2))
 
 
 def exponential(call: Call, rate: Parameter, y: Tensor) -> Tensor:
-    return rate.value * y - rate.log()
+    return rate.times(y) - rate.log()
 
 
 def gamma(call: Call, concentration: Parameter, rate: Parameter, y: Tensor) -> Tensor:
-    a = concentration.value
-    log_y = torch.where((a == 1) & (y == 0), 1, y).log()
-    log_a, log_rate = concentration.log(), rate.log()
-    loss = torch.lgamma(a + 1) - log_a - a * log_rate - (a - 1) * log_y + rate.value * y
-    shift = _stirling_remainder(a) - log_a + log_y
-    return _with_stirling(loss, log_rate + log_y, a, (a > LARGE) & (y > 0), shift)
+    """lgamma(a) - a log b - (a - 1) log y + b y."""
+    wide_a, b, wide_y = concentration.wide(), rate.wide(), Wide.of(torch.where(y == 0, 1, y))
+    a, mean, log_mean = wide_a.value, rate.times(y), (b * wide_y).log()
+    is_large = (a > STIRLING_FROM) & (y != 0)
+    small, large = torch.where(is_large, 1, a), capped(wide_a.where(is_large, STIRLING_FROM))
+    # Two groupings of the same logarithms, of which one cancels at a = 0 and the other at a = 1.
+    near_0, near_1 = (wide_y / wide_a).log() - small * log_mean, (1 - small) * log_mean - (b * wide_a).log()
+    plain = mean + torch.lgamma(small + 1) + torch.where(a < 0.5, near_0, near_1)
+    # Otherwise it is a Poisson loss for the count a at the mean b y.
+    wide_mean = b * wide_y
+    misfit = deviance(wide_a, wide_mean + -wide_a, wide_mean / wide_a)
+    as_poisson = misfit + (wide_a.log() + LOG_2PI) / 2 + stirling_series(large)
+    at_zero = (1 - capped(wide_a)) * torch.where((y == 0) & (a != 1), y, 1).log()
+    return torch.where(is_large, as_poisson + (wide_y / wide_a).log(), plain) + at_zero
 
 
 def von_mises(call: Call, loc: Parameter, concentration: Parameter, y: Tensor) -> Tensor:
-    k = concentration.value
-    small = k.clamp(max=1)  # The scaled function has a kink at 0, and the plain one overflows.
-    log_scaled_i0 = torch.where(k < 1, torch.special.i0(small).log() - small, torch.special.i0e(k).log())
-    return 2 * k * ((y - loc.value) / 2).sin() ** 2 + log_scaled_i0 + _if_exact(call, LOG_2PI)
+    sine = ((y - loc.value) / 2).sin()
+    misfit = 2 * concentration.times(sine) * sine
+    return misfit + log_scaled_bessel(concentration.wide()) + _if_exact(call, LOG_2PI)
 
 
 def student_t(call: Call, df: Parameter, loc: Parameter, scale: Parameter, y: Tensor) -> Tensor:
-    n, z = df.value, (y - loc.value) / scale.value
-    is_large, small, large = _either_side(n / 2)
-    normaliser = torch.where(
-        is_large,
-        math.log(2) / 2 - _log_rising(large, 0.5),
-        df.log() / 2 + torch.lgamma(small) - torch.lgamma(small + 0.5),
+    """log(s sqrt(n pi)) + lgamma(n / 2) - lgamma((n + 1) / 2) + (n + 1) / 2 log1p(z^2 / n)."""
+    n, s, error = df.wide(), scale.wide(), Wide.of(y - loc.value)
+    z, reach = error / s, error / n.sqrt()
+    # s^2 + error^2 / n, around its larger term. In the tail, s would else cancel itself in its derivative.
+    root = error / (s * n.sqrt())
+    ratio = root * root
+    in_tail = ratio.value > 1
+    larger = (reach * reach).where(in_tail, s * s)
+    spread = larger * (ratio.where(in_tail, 1.0).inverse().where(in_tail, ratio) + 1)
+    # The lgammas one step up, at x and x + 1/2, by Stirling's formula.
+    x = capped(n) / 2 + 1
+    remainders = stirling_remainder(x) - stirling_remainder(x + 0.5)
+    lgammas = (
+        (0.5 - compounded(Wide.of(torch.full_like(x, 0.5)), Wide.of(x))) + remainders + (2 - 1 / x).log() / 2
     )
-    return (
-        scale.log() + normaliser + (n + 1) / 2 * (z * z / n).log1p() + _if_exact(call, math.log(math.pi) / 2)
-    )
+    tail = ((spread * (n.inverse() + 1)).log() + compounded(z * z, n)) / 2
+    return tail + lgammas + _if_exact(call, math.log(math.pi) / 2)
 
 
 def negative_binomial(
     call: Call, mean: Parameter, concentration: Parameter, exposure: Parameter, y: Tensor
 ) -> Tensor:
-    m = mean.value * exposure.value
-    is_large, r, large = _either_side(concentration.value)
-    log_m = mean.log(unused=y == 0) + exposure.log(unused=y == 0)
-    loss = torch.lgamma(r) - torch.lgamma(y + r) + r * (m / r).log1p() + y * ((r + m).log() - log_m)
-    loss = torch.where(is_large, (large + y) * (m / large).log1p() - _log_rising(large, y) - y * log_m, loss)
-    return loss + torch.lgamma(y + 1) if call.constant == "exact" else loss
+    """lgamma(r) + lgamma(y + 1) - lgamma(r + y) + r log1p(m / r) + y log1p(r / m).
+
+    The first and third lgamma are taken one step up, by Stirling's formula. What they leave is split between
+    this function and the two that follow.
+    """
+    m = mean.wide() * exposure.wide() if mean.stays_in_range else exposure.wide() * mean.wide()
+    r, count = concentration.wide(), Wide.of(y)
+    has_mean, is_degenerate, is_few = m.mantissa != 0, r.mantissa == 0, y < 1
+    r = r.where(~is_degenerate, 1.0)
+
+    remainders = stirling_remainder(capped(r) + 1) - stirling_remainder(capped(r) + capped(count) + 1)
+    shared = (count / r + 1).log() - (count / (r + 1) + 1).log() / 2 + remainders
+    few = _few_counts(m, r, torch.where(is_few, y, 0))
+    many = _many_counts(m.where(has_mean & ~is_few, 1.0), r, count.where(~is_few, 1.0))
+    impossible = -y * torch.where(~has_mean & (y != 0), m.mantissa, 1).log()
+    loss = shared + torch.where(is_few, few, many) + impossible
+    at_zero = _without_concentration(mean, concentration, exposure, is_degenerate & ~has_mean, is_degenerate)
+    loss = torch.where(is_degenerate, torch.where(y == 0, at_zero, math.inf), loss)
+    return loss if call.constant == "exact" else loss - torch.lgamma(y + 1)
+
+
+def _few_counts(m: Wide, r: Wide, y: Tensor) -> Tensor:
+    count, positive_m = Wide.of(y), m.where(m.mantissa != 0, 1.0)
+    # (r + m) / (m (r + 1))
+    odds = ((m / r + 1) / (positive_m * (r.inverse() + 1))).where(
+        (m / r).value < 1, (r / positive_m + 1) / (r + 1)
+    )
+    rising = compounded(count, r + 1) + (y - 1) * (count / (r + 1) + 1).log()
+    return torch.lgamma(y + 1) + (y - rising) + compounded(m, r) + y * odds.log()
+
+
+def _many_counts(m: Wide, r: Wide, y: Wide) -> Tensor:
+    """Two Poisson deviances: of r from its share r / (r + m) of r + y, and of y from the rest."""
+    excess = (m + -y) / (m / r + 1)
+    of_r = (y / r + 1) / (m / r + 1)
+    of_y = (of_r * m / y).where(((m + y) / r).value < 1, (r / y + 1) / (r / m + 1))
+    one, count = Wide.of(torch.ones_like(y.mantissa)), capped(y)
+    steps_up = compounded(one, r) + compounded(one, y) - compounded(one, r + y) - 1
+    factorial = ((y + 1).log() + LOG_2PI) / 2 + stirling_remainder(count + 1)
+    return deviance(r, -excess, of_r) + deviance(y, excess, of_y) + steps_up + factorial
+
+
+def _without_concentration(
+    mean: Parameter, concentration: Parameter, exposure: Parameter, both_zero: Tensor, is_zero: Tensor
+) -> Tensor:
+    """The loss of a count of 0 at a concentration of 0. It is 0, so this is only about its slopes.
+
+    Torch's `total_count` is the concentration and the exposure, so those two reach 0 together. With a
+    positive mean the slope is infinite, as that of a square root is.
+    """
+    r, odds = concentration.raw, mean.wide().where(both_zero, 1.0)
+    exposed = exposure.wide().where(both_zero, 0.0).value
+    together = (exposed - r) * (odds / (odds + 1)).value + r * (odds + 1).log()
+    return torch.where(both_zero, together, torch.where(is_zero & ~both_zero, r, 1).sqrt())
 
 
 # A family's formula is the function of its name.

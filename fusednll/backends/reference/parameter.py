@@ -1,0 +1,64 @@
+"""A parameter and its link, in plain torch."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from fusednll.backends.reference.wide import Wide, exponent_near, scaled, step
+
+
+class Parameter:
+    """Only `value` under- or overflows with the link. The methods cost little more, so they can be traced."""
+
+    def __init__(self, raw: Tensor, link: str, floor: float) -> None:
+        self.raw, self.link, self.floor = raw, link, floor
+        self.stays_in_range = link == "identity" or (
+            link == "softplus" and floor > math.exp(-step(raw.dtype))
+        )
+
+    @property
+    def value(self) -> Tensor:
+        if self.link == "identity":
+            return self.raw
+        return (self.raw.exp() if self.link == "exp" else softplus(self.raw, threshold=40)) + self.floor
+
+    def wide(self) -> Wide:
+        if self.stays_in_range:
+            return Wide.of(self.value)
+        raw, log_floor = self.raw, math.log(self.floor) if self.floor else -math.inf
+        exponent = exponent_near(raw.clamp(min=log_floor) if self.floor else raw)
+        if self.link == "exp":
+            mantissa = (raw - exponent).exp()
+        else:  # Where it is scaled, softplus must still see a value at which it equals exp.
+            exponent, lowered = exponent.clamp(max=0), step(raw.dtype)
+            is_low = (exponent < 0).to(raw.dtype)
+            mantissa = softplus(raw - exponent - lowered * is_low, threshold=40)
+            mantissa = mantissa * (1 + math.expm1(lowered) * is_low)
+        if self.floor:  # In two steps, since the floor itself may be out of the dtype's range.
+            whole = math.trunc(log_floor / 2)
+            mantissa = (
+                mantissa + self.floor / math.exp(whole) / math.exp(whole) * (2 * whole - exponent).exp()
+            )
+        return Wide(mantissa, exponent)
+
+    def log(self, unused: Tensor | None = None) -> Tensor:
+        """Where `unused`, a value of 0 gives 0, so that a zero coefficient leaves no NaN in a derivative."""
+        if self.link == "exp" and self.floor == 0:
+            return self.raw
+        if not self.stays_in_range:
+            wide = self.wide()
+            return wide.mantissa.log() + wide.exponent
+        value = self.value
+        return (value if unused is None else torch.where(unused & (value == 0), 1, value)).log()
+
+    def times(self, x: Tensor) -> Tensor:
+        return x * self.value if self.stays_in_range else self.wide().times(x)
+
+    def dividing(self, x: Tensor, by_root: bool = False) -> Tensor:
+        """x over the parameter, or over its square root."""
+        if self.stays_in_range:
+            return x / (self.value.sqrt() if by_root else self.value)
+        wide = self.wide().sqrt() if by_root else self.wide()
+        return scaled(x, -wide.exponent) / wide.mantissa
