@@ -295,6 +295,38 @@ def test_warps_and_blocks_agree(random):
     check_exact(expected, "uint32", x=x)
 
 
+def test_shuffles_after_divergence(random):
+    """Where the compiler cannot tell that a warp is whole, it tests for that and keeps a second path."""
+    body = """
+      for (int row = threadIdx.x / 32; row < rows[0]; row += 4) {
+        int sum = 0;
+        for (int j = threadIdx.x % 32; j < lengths[row]; j += 32) sum += j;
+        for (int step = 1; step < rows[1]; step *= 2) sum += __shfl_xor_sync(~0u, sum, step);
+        if (threadIdx.x % 32 == 0) out[row] = sum;
+      }
+      if (i % 32 < 16) out[10 + i] = __shfl_xor_sync(0xffff, i, 1);
+      __syncwarp();
+    """
+    lengths, out = random.integers(0, 200, 10, np.int32), np.zeros(10 + THREADS, np.int32)
+    launch(body, rows=np.int32([10, 32]), lengths=lengths, out=out)
+    i = np.arange(THREADS)
+    np.testing.assert_array_equal(out, [*(lengths * (lengths - 1) // 2), *np.where(i % 32 < 16, i ^ 1, 0)])
+
+
+def test_a_struct_of_parameters_indexed_at_run_time_and_a_call():
+    source = """
+      struct Arguments { double* out; short table[8]; };
+      __device__ __noinline__ double inverse(double x) { return x > 0 ? 1 / x : x; }
+      extern "C" __global__ void k(const __grid_constant__ Arguments a) {
+        if (threadIdx.x % 3) a.out[threadIdx.x] = inverse(a.table[threadIdx.x % 8]);
+      }
+    """
+    out, table, i = np.zeros(THREADS), np.arange(-3, 13, 2), np.arange(THREADS)
+    parameters = struct.pack("<Q8h", out.ctypes.data, *table)
+    Kernel(compiled(source), "k").run(1, THREADS, parameters, [(out.ctypes.data, out.nbytes)])
+    np.testing.assert_array_equal(out, np.where(table > 0, 1 / table, table)[i % 8] * (i % 3 != 0))
+
+
 SUM = """
   extern __shared__ double warps[];
   __shared__ bool last;

@@ -21,14 +21,22 @@ class Scheduler:
         self.queues = {0: threads.ids}  # For each line, the threads that execute it next.
 
     def run(self):
-        t = self.threads
         try:
             while self.queues:
                 self._advance(*self._choose())
         except Fault as fault:
-            block, thread = divmod(int(t.ids[fault.position]), t.block_size)
-            where = f"`{self.program[t.line].text}` (line {t.line}), block {t.blocks[block]}, thread {thread}"
-            raise KernelFault(f"{fault}, in {where}") from None
+            raise KernelFault(f"{fault}, in {self._where(fault.position)}") from None
+        except (
+            TypeError,
+            ValueError,
+            KeyError,
+        ) as error:  # The operands do not fit the instruction's function.
+            raise KernelFault(f"unknown form of instruction, in {self._where(0)}") from error
+
+    def _where(self, position):
+        t = self.threads
+        block, thread = divmod(int(t.ids[position]), t.block_size)
+        return f"`{self.program[t.line].text}` (line {t.line}), block {t.blocks[block]}, thread {thread}"
 
     def _choose(self):
         """Takes the next threads to run. For speed, they leave a waiting point together if they can."""
@@ -96,7 +104,7 @@ class Scheduler:
     def _branch(self, ids, targets, next_line):
         t = self.threads
         if t.ids is not ids:
-            self._enqueue(next_line, ids[~t.spread(np.ones(1, bool), False)[ids]])
+            self._enqueue(next_line, ids[~t.is_active()[ids]])
         if len(targets) == 1:
             self._enqueue(int(targets[0]), t.ids)
         else:

@@ -62,6 +62,9 @@ class Threads:
         whole[self.active] = value
         return whole
 
+    def is_active(self):
+        return self.spread(_TRUE, False)
+
     # Reading
 
     def raw(self, operand, word=0):

@@ -96,9 +96,8 @@ def awaited(t, i):
     if i.name == "BSYNC":
         return (t.reconverges_at[i.operands[-1].text] == t.line) & t.alive, WARP
     if i.name == "BAR":  # The hardware lets off threads that have exited, but a kernel should not rely on it.
-        return t.spread(np.ones(1, bool), False).reshape(-1, t.block_size).any(1).repeat(
-            t.block_size
-        ), t.block_size
+        blocks = t.is_active().reshape(-1, t.block_size).any(axis=1)
+        return blocks.repeat(t.block_size), t.block_size
     mask = np.array([0xFFFFFFFF], np.uint32) if i.has("ALL") else t.u32(i.operands[0])
     masks = np.bitwise_or.reduce(t.spread(mask, 0).reshape(-1, WARP), axis=1)
     return np.unpackbits(masks.view(np.uint8), bitorder="little").view(bool) & t.alive, WARP

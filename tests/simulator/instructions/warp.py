@@ -27,8 +27,7 @@ def shuffle(t, i, in_range, out, a, b, bounds):
     valid = source >= limit if mode == "UP" else source <= limit
     source = np.where(valid, source, lane)
     thread = t.ids - lane + source
-    present = t.spread(np.ones(1, bool), False)
-    refuse(~present[thread], "divergent shuffle: lane {} is not taking part", source)
+    refuse(~t.is_active()[thread], "divergent shuffle: lane {} is not taking part", source)
     t.write(out, t.spread(t.u32(a), 0)[thread])
     t.write(in_range, valid)
 
