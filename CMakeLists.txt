@@ -17,13 +17,16 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-Wall;-Wno-psab
 
 pybind11_add_module(_native NO_EXTRAS
   csrc/cpu/run.cpp
-  csrc/plan/operand.cpp
-  csrc/plan/outputs.cpp
-  csrc/plan/plan.cpp
   csrc/plan/schedule.cpp
-  csrc/python/bind_launch.cpp
-  csrc/python/bind_plan.cpp
-  csrc/python/module.cpp)
+  csrc/plan/shapes.cpp
+  csrc/python/cpu_backend.cpp
+  csrc/python/engine.cpp
+  csrc/python/guess.cpp
+  csrc/python/kind.cpp
+  csrc/python/known_kinds.cpp
+  csrc/python/module.cpp
+  csrc/python/plan.cpp
+  csrc/python/tensor.cpp)
 target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
 
 function(add_cpu_kernel isa)

@@ -1,19 +1,22 @@
 """torch.nn.functional's Poisson and Gaussian losses, with torch's signatures, results and errors."""
 
+import traceback
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.nn import _reduction
 from torch.nn import functional as eager
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
+from fusednll.core import internals
 from fusednll.core.arguments import as_number, as_tensor_or_number, require_reduction, require_tensor
-from fusednll.core.call import Call
+from fusednll.core.call import Call, fill_slots
+from fusednll.core.promotion import result_dtype
 from fusednll.core.shapes import fits
-from fusednll.engine.route import evaluate
+from fusednll.engine.eager import native_loss
+from fusednll.engine.route import compute_loss
 
 
 def poisson_nll_loss(
@@ -35,6 +38,10 @@ def poisson_nll_loss(
     if has_torch_function_variadic(input, target):
         options = {"log_input": log_input, "full": full, "eps": eps, "reduction": reduction}
         return _override(poisson_nll_loss, eager.poisson_nll_loss, (input, target), options)
+    key = "poisson_nll_loss", log_input, full, eps, reduction
+    if not is_dynamo_compiling() and (loss := native_loss(key, None, None, input, target)) is not None:
+        return loss
+
     require_tensor(input, "input")
     require_tensor(target, "target")
     require_reduction(reduction)
@@ -42,11 +49,12 @@ def poisson_nll_loss(
         raise TypeError(f"log_input and full must be bool, not {log_input!r} and {full!r}")
 
     family = "poisson_nll_log_input" if log_input else "poisson_nll_rate_input"
-    dtype = _result_dtype(family, input, target)
+    dtype = result_dtype(family, input, target)
     if dtype is None or (type(eps) is not float and isinstance(eps, Tensor)):
         return eager.poisson_nll_loss(input, target, log_input, full, eps=eps, reduction=reduction)
     eps = as_number(eps, "eps")
-    return evaluate(Call(family, dtype, reduction, "stirling" if full else "drop", eps), (input, target))
+    call = Call(family, dtype, reduction, "stirling" if full else "drop", () if log_input else (eps,))
+    return compute_loss(call, fill_slots(family, (input, target)), key)
 
 
 def gaussian_nll_loss(
@@ -65,11 +73,15 @@ def gaussian_nll_loss(
     if has_torch_function_variadic(input, target, var):
         options = {"full": full, "eps": eps, "reduction": reduction}
         return _override(gaussian_nll_loss, eager.gaussian_nll_loss, (input, target, var), options)
+    key = "gaussian_nll_loss", full, eps, reduction
+    if not is_dynamo_compiling() and (loss := native_loss(key, None, None, input, var, target)) is not None:
+        return loss
+
     require_tensor(input, "input")
     require_reduction(reduction, "is not valid")
     target, var = as_tensor_or_number(target, "target"), as_tensor_or_number(var, "var")
 
-    dtype = _result_dtype("gaussian_nll", input, target, var)
+    dtype = result_dtype("gaussian_nll", input, target, var)
     # torch's clamp spreads a NaN `eps`, which the kernels' comparison would ignore.
     if dtype is None or (type(eps) is not float and isinstance(eps, Tensor)) or eps != eps:
         return eager.gaussian_nll_loss(input, target, var, full, eps, reduction)  # type: ignore[arg-type]
@@ -79,9 +91,8 @@ def gaussian_nll_loss(
             raise ValueError("var has negative entry/entries")
     elif var.shape != input.shape:
         var = _align_variance(var, input.shape)
-    return evaluate(
-        Call("gaussian_nll", dtype, reduction, "exact" if full else "drop", eps), (input, var, target)
-    )
+    call = Call("gaussian_nll", dtype, reduction, "exact" if full else "drop", (eps,))
+    return compute_loss(call, fill_slots(call.family, (input, var, target)), key)
 
 
 # TorchScript cannot compile the engine, so scripted code calls torch's function. Nor can it compile torch's
@@ -91,7 +102,7 @@ vars(poisson_nll_loss)["__prepare_scriptable__"] = lambda: eager.poisson_nll_los
 
 def _legacy_reduction(size_average: bool | None, reduce: bool | None) -> str:
     if not is_dynamo_compiling():  # It cannot trace torch's function, which warns.
-        return _reduction.legacy_get_string(size_average, reduce)
+        return internals.legacy_reduction(size_average, reduce)
     if reduce is not None and not reduce:
         return "none"
     return "mean" if size_average is None or size_average else "sum"
@@ -108,70 +119,12 @@ def _align_variance(var: Tensor, shape: torch.Size) -> Tensor:
     raise ValueError(f"var is of incorrect size: {tuple(var.shape)} for an input of {tuple(shape)}")
 
 
-def _result_dtype(family: str, input: Tensor, *others: Tensor | float) -> torch.dtype | None:
-    """torch's promotion, but never a half type under autocast. None if only torch takes these tensors."""
-    dtype = input.dtype
-    if input.layout is not torch.strided or input.is_nested:
-        return None
-    order_matters = not dtype.is_floating_point
-    for other in others:
-        if isinstance(other, Tensor):
-            if other.layout is not torch.strided or other.is_nested:
-                return None
-            own = other.dtype
-            if own.is_complex:
-                return None
-            if own is not dtype and own.is_floating_point:
-                order_matters = order_matters or input.ndim == 0 or other.ndim == 0
-                dtype = dtype if order_matters else torch.promote_types(dtype, own)
-    if order_matters:
-        if dtype.is_complex:
-            return None
-        dtype = _dtype_step_by_step(family, input, *others)
-    if dtype.itemsize < 4 and not input.is_meta and torch.is_autocast_enabled(input.device.type):
-        return torch.float32
-    return dtype
-
-
-class _Term(NamedTuple):
-    """What type promotion sees of a tensor."""
-
-    dtype: torch.dtype | None  # None for integers and bool.
-    has_dims: bool
-
-    def join(self, other: "_Term") -> "_Term":
-        if self.dtype is None or other.dtype is None:
-            dtype = other.dtype if self.dtype is None else self.dtype
-        elif self.has_dims == other.has_dims:
-            dtype = torch.promote_types(self.dtype, other.dtype)
-        else:
-            dtype = self.dtype if self.has_dims else other.dtype
-        return _Term(dtype, self.has_dims or other.has_dims)
-
-    def floating_dtype(self) -> torch.dtype:
-        return torch.get_default_dtype() if self.dtype is None else self.dtype
-
-
-def _term(x: Tensor) -> _Term:
-    return _Term(x.dtype if x.is_floating_point() else None, x.ndim > 0)
-
-
-def _dtype_step_by_step(family: str, input: Tensor, *others: Tensor | float) -> torch.dtype:
-    """Follows torch's formula, in which integers become floating, and scalars gain dimensions, midway."""
-    x = _term(input)
-    floated = _Term(x.floating_dtype(), x.has_dims)  # exp(input), or input with a Python float.
-    terms = [_term(other) if isinstance(other, Tensor) else floated for other in others]
-    if family == "gaussian_nll":
-        return x.join(terms[0]).join(terms[1]).floating_dtype()
-    product = terms[0].join(x) if family == "poisson_nll_log_input" else terms[0]
-    return floated.join(product).floating_dtype()
-
-
 def _override(ours: Callable[..., Tensor], torchs: Callable[..., Tensor], args: Any, options: Any) -> Tensor:
     """Hands the call to __torch_function__. A type that lists the functions it knows has only torch's."""
     try:
         return handle_torch_function(ours, args, *args, **options)
     except TypeError as error:
-        if "no implementation found" not in str(error):
+        # Below this frame is torch's. If every override declined, it raised the error itself.
+        if len(list(traceback.walk_tb(error.__traceback__))) > 2:
             raise
     return torchs(*args, **options)

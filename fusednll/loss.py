@@ -6,11 +6,13 @@ from typing import Any
 from torch import Tensor
 from torch.distributions import Distribution, NegativeBinomial
 
+from fusednll.backends.errors import DomainError
 from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.fused import FROM_TORCH
 from fusednll.distributions.joint import Joint
 from fusednll.distributions.unfused import unfused_loss
-from fusednll.engine.weighted import weighted_loss
+from fusednll.engine.weighted import Options, weighted_loss
+from fusednll.families.declaration import NON_NEGATIVE
 
 _FUSED_LOG_PROB = FusedDistribution.log_prob  # A subclass that has its own is no longer the kernel's family.
 
@@ -43,26 +45,26 @@ def nll(
         group: a process group. The mean divides by the group's average total weight, so that DDP's averaged
             gradient is the single-process one.
     """
+    options = Options(ignore_nan, dim, reduction, constant, beta, group)
     if isinstance(distribution, FusedDistribution) and type(distribution).log_prob is _FUSED_LOG_PROB:
-        fused = distribution
-    elif type(distribution) in FROM_TORCH:
-        fused = FROM_TORCH[type(distribution)](distribution)
-    elif isinstance(distribution, Distribution):
-        return unfused_loss(
-            distribution, target, mask, weight, ignore_nan, dim, reduction, constant, beta, group
-        )
-    elif isinstance(distribution, Joint):
-        options = {"ignore_nan": ignore_nan, "dim": dim, "reduction": reduction, "constant": constant}
-        return _total(nll_by_output(distribution, target, mask, weight, **options, beta=beta, group=group))
-    else:
+        return weighted_loss(distribution, target, mask, weight, options)
+    if type(distribution) in FROM_TORCH:
+        return _loss_of_torchs_class(distribution, target, mask, weight, options)
+    if isinstance(distribution, Distribution):
+        return unfused_loss(distribution, target, mask, weight, options)
+    if not isinstance(distribution, Joint):
         raise TypeError(f"distribution must be a Distribution or a Joint, not {type(distribution).__name__}")
+    shared = {"ignore_nan": ignore_nan, "dim": dim, "reduction": reduction, "constant": constant}
+    return _total(nll_by_output(distribution, target, mask, weight, **shared, beta=beta, group=group))
+
+
+def _loss_of_torchs_class(distribution: Any, target: Any, mask: Any, weight: Any, options: Options) -> Tensor:
     try:
-        return weighted_loss(fused, target, mask, weight, ignore_nan, dim, reduction, constant, beta, group)
-    except ValueError as error:
+        return weighted_loss(FROM_TORCH[type(distribution)](distribution), target, mask, weight, options)
+    except DomainError as error:
         # The kernel knows torch's total_count by two other names.
-        name, _, complaint = str(error).partition(" ")
-        if type(distribution) is NegativeBinomial and name in ("concentration", "exposure"):
-            raise ValueError(f"total_count {complaint}") from None
+        if type(distribution) is NegativeBinomial and error.argument in ("concentration", "exposure"):
+            raise ValueError(NON_NEGATIVE.complaint("total_count")) from None
         raise
 
 

@@ -116,7 +116,7 @@ def test_sizes(kernel, size, dtype):
 
 @pytest.mark.parametrize("step", [-1, 0])
 def test_both_sides_of_the_one_pass_threshold(kernel, step):
-    x = torch.randn(max(kernel.module.ONE_PASS_FROM + step, 1), device=kernel.device)
+    x = torch.randn(max(kernel.native.one_pass_from + step, 1), device=kernel.device)
     if kernel.emulated and kernel.name == "triton" and len(x) > 2**17:
         pytest.skip("too slow in the interpreter; other tests move the threshold instead")
     y = torch.full_like(x, 9, dtype=torch.uint8)

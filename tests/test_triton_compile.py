@@ -21,8 +21,8 @@ import pytest
 import torch
 
 import fusednll as fn
-from fusednll.core.call import Call
-from fusednll.engine.route import evaluate
+from fusednll.core.call import Call, fill_slots
+from fusednll.engine.route import compute_loss
 from fusednll.families import FAMILIES
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
@@ -52,7 +52,7 @@ def family_with_every_gradient(name, dtype, constant):
         for slot, parameter in enumerate(family.parameters)
     )
     call = Call(name, dtype, "mean", constant, links=links, floors=(0.0,) * len(links))
-    return evaluate(call, tuple(ones(ODD, dtype=dtype) for _ in family.inputs))
+    return compute_loss(call, fill_slots(name, tuple(ones(ODD, dtype=dtype) for _ in family.inputs)))
 
 
 def row_and_column_sums():

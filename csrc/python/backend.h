@@ -46,7 +46,7 @@ class Backend {
   virtual uint64_t capture() { return 0; }
 
   bool is_asynchronous = false;  // The host may read no tensor's values.
-  int64_t one_pass_from = 0;     // Python can change it.
+  int64_t one_pass_from = 0;     // Python can change it. At 0, `suits_one_pass` is not asked.
 };
 
 }  // namespace fusednll

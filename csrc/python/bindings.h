@@ -1,13 +1,13 @@
 #pragma once
 
-#include "plan/plan.h"
+#include "python/objects.h"
 
 namespace fusednll {
 
-// Recipe and Plan, which every backend uses.
-void bind_plan(pybind11::module_& module);
+// The base class of all backends, and the CPU's.
+void bind_backends(py::module_& module);
 
-// Read-only launches and the polynomial tables, for the Triton backend.
-void bind_launch(pybind11::module_& module);
+// The ways to run a call: eagerly, or as the kernel of an operator.
+void bind_engine(py::module_& module);
 
 }  // namespace fusednll

@@ -5,12 +5,6 @@ import os
 import torch
 
 from fusednll import _native
-from fusednll.backends import errors
-from fusednll.backends.interface import Recheck, allocate_partials
-from fusednll.core.call import Call, Gradients
-
-ONE_PASS_FROM = 0  # Even at one element, checking a guess is quicker than planning a second pass.
-IS_ASYNCHRONOUS = False
 
 
 def _choose_instruction_set() -> int:
@@ -29,14 +23,7 @@ def obstacle(device: torch.device) -> str:
     return "" if device.type == "cpu" else f"the tensors are on {device}"
 
 
-def run(
-    call: Call,
-    plan: _native.Plan,
-    loss: torch.Tensor | None,
-    gradients: Gradients,
-    recheck: Recheck | None = None,
-) -> None:
-    # A new thread does not inherit torch's thread count, so it is passed every time.
-    code = _native.run_cpu(plan, loss, gradients, allocate_partials, instruction_set, torch.get_num_threads())
-    if code and loss is not None and not call.quiet:
-        raise ValueError(errors.describe(code))
+def open(device: torch.device) -> _native.CpuBackend:
+    backend = _native.CpuBackend(device)
+    backend.instruction_set = instruction_set
+    return backend

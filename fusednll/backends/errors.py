@@ -1,13 +1,15 @@
 """Values outside a family's domain: raised at once on the CPU, and by the next call on a GPU."""
 
 import itertools
+import os
 
 import torch
 
 from fusednll import _native
 from fusednll.backends.host_memory import HostBuffer
-from fusednll.core.call import source_names
+from fusednll.core import internals
 from fusednll.families import FAMILIES
+from fusednll.families.declaration import NON_NEGATIVE
 
 # Kernels write the first cell, and only when they find something. The reference must rewrite a cell whatever
 # it finds, so it takes the others in turn lest a good verdict on another stream erase a bad one.
@@ -15,18 +17,37 @@ _CELLS = 64
 _flags = HostBuffer(_CELLS, 0, torch.int32)
 _reference_cells = itertools.cycle(range(1, _CELLS))
 _views: dict[str, memoryview] = {}
+_addresses: dict[torch.device, int] = {}
 _CLEAR = bytes(4 * _CELLS)
+
+# A forked child has none of its parent's pinned memory, and none of its errors.
+os.register_at_fork(after_in_child=_views.clear)
+os.register_at_fork(after_in_child=_addresses.clear)
+
+
+class DomainError(ValueError):
+    """A value outside its domain. `argument` names the slot, for callers who know it by another name."""
+
+    argument = ""
 
 
 def code(family: str, name: str) -> int:
     """As `error_code` in csrc/core/formula.h."""
-    return 1 + _native.families.index(family) * _native.MAX_SLOTS + source_names(family).index(name)
+    return 1 + _native.families.index(family) * _native.MAX_SLOTS + FAMILIES[family].slots.index(name)
 
 
-def describe(error_code: int) -> str:
-    family, source = divmod(error_code - 1, _native.MAX_SLOTS)
-    name = source_names(_native.families[family])[source]
-    return FAMILIES[_native.families[family]].domains[name].complaint(name)
+def _error(error_code: int) -> DomainError:
+    index, slot = divmod(error_code - 1, _native.MAX_SLOTS)
+    family = FAMILIES[_native.families[index]]
+    name = family.slots[slot]
+    # Categorical reports a negative class as the target of "given", which has no domain of its own.
+    error = DomainError(family.domains.get(name, NON_NEGATIVE).complaint(name))
+    error.argument = name
+    return error
+
+
+def raise_error(error_code: int) -> None:
+    raise _error(error_code)
 
 
 def flag(device: torch.device) -> torch.Tensor | None:
@@ -37,12 +58,20 @@ def flag(device: torch.device) -> torch.Tensor | None:
     return cells
 
 
+def flag_address(device: torch.device) -> int:
+    """0 if there can be no flag yet."""
+    address = _addresses.get(device, 0)
+    if not address and (cells := flag(device)) is not None:
+        address = _addresses[device] = cells.data_ptr()
+    return address
+
+
 def report(culprit: torch.Tensor, family: str, names: list[str]) -> None:
     """Takes the reference's verdict: a scalar that is 0, or counts back to the name at fault."""
     raise_pending()
     if not culprit.is_cuda:
         if found := int(culprit.item()):
-            raise ValueError(describe(code(family, names[-found])))
+            raise_error(code(family, names[-found]))
     elif (cells := flag(culprit.device)) is not None:
         # The device reads the cell and keeps what it holds, because a replayed graph always has the same one.
         cell = cells.narrow(0, next(_reference_cells), 1)
@@ -65,7 +94,7 @@ def take_pending() -> int:
 def raise_pending() -> None:
     if _views and (found := take_pending()):
         raise ValueError(
-            f"{describe(found)}. This stems from an earlier fusednll call on the GPU, whose loss is NaN."
+            f"{_error(found)}. This stems from an earlier fusednll call on the GPU, whose loss is NaN."
         )
 
 
@@ -73,6 +102,6 @@ def check_errors() -> None:
     """Waits for the GPUs in use, then raises the `ValueError` that an earlier call has left, if any."""
     if torch.cuda.is_initialized():
         for device in range(torch.cuda.device_count()):
-            if torch._C._cuda_hasPrimaryContext(device):  # type: ignore[attr-defined]
+            if internals.has_cuda_context(device):
                 torch.cuda.synchronize(device)
     raise_pending()

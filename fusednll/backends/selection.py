@@ -1,19 +1,23 @@
 """Which backend runs a call."""
 
 import contextlib
+import contextvars
 import functools
 import importlib
 import os
 import threading
+import warnings
 from collections.abc import Iterator
-from typing import cast
+from types import ModuleType
+from typing import Any
 
 import torch
 
-from fusednll.backends.interface import Backend
+from fusednll import _native
+from fusednll.core.internals import context_of_backward, current_backward
 
 NAMES = ("cuda", "triton", "cpu", "reference")
-_PREFERRED = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}
+PREFERRED = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}  # By device type. After a change, call `forget`.
 
 
 def _checked(name: str, origin: str) -> str:
@@ -22,15 +26,19 @@ def _checked(name: str, origin: str) -> str:
     return name
 
 
-_DEFAULT = _checked(_name, "FUSEDNLL_BACKEND") if (_name := os.environ.get("FUSEDNLL_BACKEND")) else None
+DEFAULT = _checked(_name, "FUSEDNLL_BACKEND") if (_name := os.environ.get("FUSEDNLL_BACKEND")) else ""
 
 
 class _Request(threading.local):
     def __init__(self) -> None:
-        self.name = _DEFAULT  # torch.compile 2.11 would read a class attribute in place of the thread's own.
+        self.name = ""  # torch.compile 2.11 would read a class attribute in place of the thread's own.
 
 
 request = _Request()
+# The attributes of a `request`, for autograd's threads to look at: of the thread whose context this is, and
+# of the one that last started a loss.
+_own: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("fusednll_request")
+_latest: dict[str, Any] = {"name": ""}
 
 
 @contextlib.contextmanager
@@ -43,8 +51,25 @@ def backend(name: str) -> Iterator[None]:
         request.name = previous
 
 
-def _load(name: str) -> Backend:
-    return cast(Backend, importlib.import_module(f"fusednll.backends.{name}"))
+def requested() -> str:
+    """The name that this thread's losses are to use, or "" for the device's default.
+
+    On a GPU, a checkpoint recomputes on a thread of autograd's, which follows the one that called backward.
+    Where torch does not say which that is, it is taken to be the last to have started a loss.
+    """
+    global _latest
+    state = request.__dict__
+    if current_backward() == -1:
+        if state is not _latest:
+            _latest = state
+            _own.set(state)
+    elif not state["name"]:
+        state = _own.get(None) or context_of_backward().get(_own, _latest)
+    return state["name"] or DEFAULT
+
+
+def _load(name: str) -> ModuleType:
+    return importlib.import_module(f"fusednll.backends.{name}")
 
 
 def obstacle(name: str, device: torch.device) -> str:
@@ -53,13 +78,34 @@ def obstacle(name: str, device: torch.device) -> str:
 
 
 def default_name(device: torch.device) -> str:
-    return next((name for name in _PREFERRED.get(device.type, ()) if not obstacle(name, device)), "reference")
+    return next((name for name in PREFERRED.get(device.type, ()) if not obstacle(name, device)), "reference")
 
 
 @functools.cache
-def resolve(name: str | None, device: torch.device) -> Backend | None:
-    """The named backend, or the device's default. None stands for the reference."""
-    name = name or default_name(device)
+def resolve(name: str, device: torch.device) -> _native.Backend | None:
+    """The named backend, or for "" the device's default. None stands for the reference."""
+    if not name:
+        name, best = default_name(device), PREFERRED.get(device.type, ("reference",))[0]
+        if name != best:
+            _warn_once(
+                f"fusednll uses its {name} backend, because {best} cannot run: {obstacle(best, device)}"
+            )
+        return resolve(name, device)
     if reason := obstacle(name, device):
         raise RuntimeError(f"the {name} backend cannot run: {reason}")
-    return None if name == "reference" else _load(name)
+    return None if name == "reference" else _load(name).open(device)
+
+
+def choose(device: torch.device, name: str = "") -> _native.Backend | None:
+    return resolve(name or requested(), device)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def forget() -> None:
+    """Drops the open backends, the known kinds of call, and what was learned of upstream gradients."""
+    resolve.cache_clear()
+    _native.forget()

@@ -18,7 +18,7 @@ def report() -> str:
     ]
     for device in devices():
         title = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device
-        lines.append(f"{title}: uses {selection.request.name or selection.default_name(device)}")
+        lines.append(f"{title}: uses {selection.requested() or selection.default_name(device)}")
         lines += [
             f"  {name:<10}{selection.obstacle(name, device) or 'available'}" for name in selection.NAMES
         ]

@@ -1,56 +1,90 @@
-"""A described call: everything about a loss except its operands."""
+"""The one record of a call: everything about a loss except its operands."""
 
-import functools
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import torch
+from torch import Tensor
 
-from fusednll import _native
 from fusednll.families import FAMILIES
 
-# A family's parameters, its target and then, except in the drop-ins, mask, weight and total weight.
-# The total weight is the denominator of a mean that depends on the data, and broadcasts to the loss's shape.
-Operand: TypeAlias = torch.Tensor | float | None
+# One for each of a family's slots but the last, which is the upstream gradient. None leaves a slot empty.
+Operand: TypeAlias = Tensor | float | None
 Operands: TypeAlias = tuple[Operand, ...]
-Gradients: TypeAlias = tuple[torch.Tensor | None, ...]
+Gradients: TypeAlias = tuple[Tensor | None, ...]
+
+
+class Packing(NamedTuple):
+    """Parameters that are all the parts of one tensor, the head. Their slots hold the head itself."""
+
+    dim: int
+    chunks: int | None  # None unbinds.
+    parts: tuple[int | None, ...]  # For each parameter, which part it is, if it is one.
+
+    @property
+    def slots(self) -> list[int]:
+        """The first stands for the whole head: it is the one that is read, and that gets a gradient."""
+        return [slot for slot, part in enumerate(self.parts) if part is not None]
 
 
 class Call(NamedTuple):
     family: str
     dtype: torch.dtype  # The loss's.
-    reduction: str  # "mean" divides by the number of elements.
+    reduction: str  # A sum or mean is divided by the denominator, if there is one among the operands.
     constant: str
-    scalar: float = 0.0  # The family's one option: eps for the drop-ins, beta for Normal.
+    options: tuple[float, ...] = ()  # Those that the family declares, in its order.
     dims: tuple[int, ...] | None = None  # Negative. None is all of them.
     links: tuple[str, ...] = ()  # For each parameter, or empty if none has one.
     floors: tuple[float, ...] = ()
     ignore_nan: bool = False
-    quiet: bool = False  # A value outside the domain gives NaN but no error, because another call reports it.
+    packing: Packing | None = None
+    negated: bool = False  # Gives log p. Only for an unreduced loss.
+    reports: bool = True  # A value outside its domain is an error, besides giving NaN.
+
+    def option(self, name: str) -> float:
+        return self.options[FAMILIES[self.family].options.index(name)]
 
 
-def operand_names(family: str) -> tuple[str, ...]:
-    return (*FAMILIES[family].inputs, "mask", "weight", "the mean's denominator")
+def fill_slots(family: str, inputs: Operands, **others: Operand) -> Operands:
+    """`inputs` are the parameters and the target."""
+    return (*inputs, *[others.get(name) for name in FAMILIES[family].slots[len(inputs) : -1]])
 
 
-def spanning_tensors(call: Call, operands: Operands) -> list[torch.Tensor]:
-    """Those that broadcast to the elements, which leaves out the total weight."""
-    return [x for x in operands[: len(FAMILIES[call.family].parameters) + 3] if isinstance(x, torch.Tensor)]
+def by_name(call: Call, operands: Operands) -> dict[str, Operand]:
+    return dict(zip(FAMILIES[call.family].slots[:-1], operands, strict=True))
 
 
-def source_names(family: str) -> tuple[str, ...]:
-    return (*operand_names(family), "the upstream gradient")
+def spanning_tensors(call: Call, operands: Operands) -> list[Tensor]:
+    """Those that broadcast to the elements, of a call with no packing."""
+    named = by_name(call, operands).items()
+    return [x for name, x in named if isinstance(x, Tensor) and name != "denominator"]
 
 
-@functools.lru_cache(maxsize=1024)
-def recipe(call: Call) -> _native.Recipe:
-    return _native.Recipe(
-        call.family,
-        source_names(call.family),
-        list(zip(call.links, call.floors, strict=True)),
-        call.constant,
-        call.scalar,
-        call.ignore_nan,
-        call.reduction,
-        call.dims,
-        call.dtype,
-    )
+def tensor_slots(packing: Packing | None, holds_tensor: Sequence[bool]) -> list[int]:
+    """The order in which tensors are saved for backward and given to operators: a head once, and last."""
+    parts = [] if packing is None else packing.slots
+    return [slot for slot, holds in enumerate(holds_tensor) if holds and slot not in parts] + parts[:1]
+
+
+def cut(head: Tensor, dim: int, chunks: int | None) -> tuple[Tensor, ...]:
+    return head.unbind(dim) if chunks is None else head.chunk(chunks, dim)
+
+
+def with_views(packing: Packing | None, operands: Operands) -> Operands:
+    """Ordinary views in place of a packed head."""
+    if packing is None:
+        return operands
+    slots = packing.slots
+    head = operands[slots[0]]
+    assert isinstance(head, Tensor)
+    views = cut(head, packing.dim, packing.chunks)
+    if len(views) != len(slots):
+        raise RuntimeError(f"head was cut into {len(slots)} parts, but its shape has changed to {head.shape}")
+    parts = [x if part is None else views[part] for x, part in zip(operands, packing.parts, strict=False)]
+    return (*parts, *operands[len(parts) :])
+
+
+def unpacked(call: Call, operands: Operands) -> tuple[Call, Operands]:
+    if call.packing is None:
+        return call, operands
+    return call._replace(packing=None), with_views(call.packing, operands)

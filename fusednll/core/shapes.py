@@ -20,3 +20,14 @@ def broadcasts(first: torch.Size, second: torch.Size) -> bool:
         first[dim] == second[dim] or 1 in (first[dim], second[dim])
         for dim in range(-min(len(first), len(second)), 0)
     )
+
+
+def covering(shapes: list[torch.Size]) -> torch.Size | None:
+    """The one that all the others broadcast to, if there is one."""
+    for candidate in reversed(shapes):
+        for shape in shapes:
+            if not fits(shape, candidate):
+                break
+        else:
+            return candidate
+    return None

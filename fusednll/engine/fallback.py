@@ -1,62 +1,38 @@
 """The way to the reference for whatever the kernels cannot take, behind the same guard as their pointers."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch._C import _autograd
 
 from fusednll import _native
 from fusednll.backends import reference
-from fusednll.core.call import Call, Gradients, Operands, recipe
-from fusednll.engine.operands import savable, unwrapped
-from fusednll.engine.packing import Packing
-
-_ANY_TENSOR = torch.zeros((), device="cpu")
+from fusednll.core import internals
+from fusednll.core.call import Call, Operand, Operands, by_name
+from fusednll.engine.operands import savable
 
 
-def evaluate(call: Call, operands: Operands) -> Tensor:
-    require_memory(call, operands)
+def reference_loss(call: Call, operands: Operands) -> Tensor:
+    _require_memory(by_name(call, operands))
     if torch.is_grad_enabled() and not torch.compiler.is_dynamo_compiling():
         operands = tuple([savable(x) if isinstance(x, Tensor) else x for x in operands])
     return reference.evaluate(call, operands)
 
 
-def gradients(
-    call: Call, packing: Packing | None, arguments: Operands, upstream: Tensor, needed: Sequence[bool]
-) -> Gradients:
+def reference_gradients(
+    call: Call, operands: Operands, slots: Sequence[int], upstream: Tensor
+) -> tuple[Tensor, ...]:
     if upstream.layout is not torch.strided:
         upstream = upstream.to_dense()
-    to_operands = tuple if packing is None else packing.restore_parts
-    require_memory(call, to_operands(arguments), upstream)
-    with _without_saved_tensor_hooks():
-        return reference.gradients(call, arguments, upstream, needed, to_operands)
+    _require_memory({**by_name(call, operands), "the upstream gradient": upstream})
+    with internals.without_saved_tensor_hooks():  # torch.func refuses to run under them.
+        return reference.gradients(call, operands, slots, upstream)
 
 
-def require_memory(call: Call, operands: Operands, upstream: Tensor | None = None) -> None:
+def _require_memory(operands: dict[str, Operand]) -> None:
     """Raises if a storage was freed, where torch's own operators would crash."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._is_tracing():
+    if torch.compiler.is_dynamo_compiling() or internals.is_jit_tracing():
         return
-    # One at a time, because planning stops at the first tensor that is not for the kernels.
-    nothing = (None,) * len(operands)
-    for slot, x in enumerate(operands):
-        if isinstance(x, Tensor):
-            _native.plan(recipe(call), (*nothing[:slot], _innermost(x), *nothing[slot + 1 :]), None)
-    if upstream is not None:
-        _native.plan(recipe(call), (_ANY_TENSOR, *nothing[1:]), _innermost(upstream))
-
-
-def _innermost(x: Tensor) -> Tensor:
-    x = unwrapped(x)
-    return x._neg_view() if x.is_neg() else x
-
-
-@contextlib.contextmanager
-def _without_saved_tensor_hooks() -> Iterator[None]:
-    """torch.func, which differentiates the reference, refuses to run under them."""
-    with contextlib.ExitStack() as restore:
-        while hooks := _autograd._top_saved_tensors_default_hooks(True):
-            _autograd._pop_saved_tensors_default_hooks()
-            restore.callback(_autograd._push_saved_tensors_default_hooks, *hooks)
-        yield
+    for name, x in operands.items():
+        if isinstance(x, Tensor) and _native.exceeds_storage(internals.unwrapped(x)):
+            raise RuntimeError(f"{name} is larger than its storage, which was freed or resized")

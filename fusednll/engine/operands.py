@@ -2,11 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch._C import _functorch
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 
-from fusednll.core.call import Call, Operand, Operands, operand_names
+from fusednll.core.call import Call, Operand, Operands, by_name
+from fusednll.core.internals import FakeTensor, FunctionalTensor, unwrapped
 from fusednll.core.shapes import broadcasts
 from fusednll.families import FAMILIES
 
@@ -19,13 +17,6 @@ def has_own_dispatch(operand: Operand) -> bool:
     return not is_traced and type(operand).__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
-def unwrapped(x: Tensor) -> Tensor:
-    """The tensor inside torch.func's wrappers."""
-    while _functorch.is_functorch_wrapped_tensor(x):
-        x = _functorch.get_unwrapped(x)
-    return x
-
-
 def savable(x: Tensor) -> Tensor:
     """Autograd refuses to save a tensor made under inference mode, because it could not notice an edit."""
     return x.clone() if unwrapped(x).is_inference() else x
@@ -33,8 +24,7 @@ def savable(x: Tensor) -> Tensor:
 
 def reconcile(call: Call, operands: Operands) -> Operands:
     """Raises unless the tensors broadcast and share a device. A 0-dim CPU tensor joins the others' device."""
-    names = operand_names(call.family)
-    tensors = [(names[slot], x) for slot, x in enumerate(operands) if isinstance(x, Tensor)]
+    tensors = [(name, x) for name, x in by_name(call, operands).items() if isinstance(x, Tensor)]
     placed = [(name, x) for name, x in tensors if not (x.ndim == 0 and x.is_cpu)] or tensors
     first_name, device = placed[0][0], placed[0][1].device
     for name, x in placed:

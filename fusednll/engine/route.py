@@ -1,50 +1,30 @@
-"""The three routes that a call can take: the reference, torch.library operators, or the kernels directly."""
+"""The three routes that a call can take: the kernels directly, torch.library operators, or the reference."""
 
-import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from fusednll import _native
-from fusednll.backends import errors, selection
-from fusednll.core.call import Call, Operands, recipe
-from fusednll.engine import autograd, fallback, operators, sharded
-from fusednll.engine.context import is_intercepted, is_transformed, saved_tensors_are_hooked
+from fusednll.core.call import Call, Operands, unpacked
+from fusednll.core.internals import is_transformed
+from fusednll.engine.denominator import lacks_denominator, with_denominator
+from fusednll.engine.eager import native_loss
+from fusednll.engine.fallback import reference_loss
 from fusednll.engine.operands import has_own_dispatch, reconcile
-from fusednll.engine.packing import Packing
+from fusednll.engine.operators import recorded_loss
+from fusednll.engine.sharded import is_sharded, sharded_loss
 
 
-def evaluate(
-    call: Call, operands: Operands, packing: Packing | None = None, head: Tensor | None = None
-) -> Tensor:
-    """`packing` says which operands were cut from `head`, whose gradient can then be written in one piece."""
-    if is_dynamo_compiling() or is_transformed() or is_intercepted():
-        return _evaluate_indirectly(call, operands, packing, head)
-    plan = _native.plan(recipe(call), operands, None)
-    if plan is None:
-        return _evaluate_indirectly(call, operands, packing, head)
-    backend = selection.resolve(selection.request.name, plan.device)
-    if backend is None:
-        if saved_tensors_are_hooked():  # The operator saves what the kernels would.
-            return operators.evaluate(call, operands, packing, head)
-        return fallback.evaluate(call, operands)
-
-    if not call.quiet:
-        errors.raise_pending()
-    if not (plan.differentiable and torch.is_grad_enabled()):
-        loss = plan.empty_loss()
-        backend.run(call, plan, loss, ())
-        return loss
-    if packing is not None:
-        operands = packing.replace_parts(operands, head)
-    return autograd.apply((call, backend, plan, packing), *operands)
-
-
-def _evaluate_indirectly(
-    call: Call, operands: Operands, packing: Packing | None, head: Tensor | None
-) -> Tensor:
+def compute_loss(call: Call, operands: Operands, key: object = None) -> Tensor:
+    """`key` holds the options that `call` was made from. `native_loss` then knows the call by them alone."""
+    if not is_dynamo_compiling():
+        loss = native_loss(call if key is None else key, call, call.packing, *operands)
+        if loss is not None:
+            return loss
+    if lacks_denominator(call, operands):
+        return compute_loss(*with_denominator(call, operands, compute_loss))
     if any(has_own_dispatch(operand) for operand in operands):
-        if any(sharded.is_sharded(operand) for operand in operands):
-            return sharded.evaluate(call, operands, packing, head, evaluate)
+        if any(is_sharded(operand) for operand in operands):
+            return sharded_loss(call, operands, compute_loss)
     elif is_dynamo_compiling() or not is_transformed():
-        return operators.evaluate(call, operands, packing, head)
-    return fallback.evaluate(call, reconcile(call, operands))
+        return recorded_loss(call, operands)
+    call, operands = unpacked(call, operands)
+    return reference_loss(call, reconcile(call, operands))

@@ -1,14 +1,13 @@
 """DTensor operands: the kernels run on each shard, and the shards' sums are added."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fusednll.core.call import Call, Operand, Operands, operand_names, spanning_tensors
-from fusednll.engine.packing import Packing
+from fusednll.core.call import Call, Operand, Operands, by_name, spanning_tensors, with_views
+from fusednll.engine.denominator import ComputeLoss
 from fusednll.families import FAMILIES
 
 
@@ -17,18 +16,11 @@ def is_sharded(operand: Operand) -> bool:
     return hasattr(operand, "placements")
 
 
-def evaluate(
-    call: Call,
-    operands: Operands,
-    packing: Packing | None,
-    head: Any,
-    evaluate_locally: Callable[..., Tensor],
-) -> Tensor:
+def sharded_loss(call: Call, operands: Operands, compute_locally: ComputeLoss) -> Tensor:
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-    family = FAMILIES[call.family]
-    total_slot = len(family.inputs) + 2
-    spanning = spanning_tensors(call, operands)
+    views = with_views(call.packing, operands)
+    spanning = spanning_tensors(call, views)
     distributed = [x for x in spanning if isinstance(x, DTensor)]
     mesh, shape = distributed[0].device_mesh, torch.broadcast_shapes(*[x.shape for x in spanning])
 
@@ -52,20 +44,18 @@ def evaluate(
             for cut in cuts
         ]
 
-    def localise(slot: int, x: Operand) -> Operand:
+    def localise(name: str, x: Operand) -> Operand:
         if not isinstance(x, Tensor):
             return x
         if not isinstance(x, DTensor):
-            if x.ndim > 0 and slot != total_slot:
-                raise RuntimeError(
-                    f"{operand_names(call.family)[slot]} must be a DTensor, as other operands are"
-                )
+            if x.ndim > 0 and name != "denominator":
+                raise RuntimeError(f"{name} must be a DTensor, as other operands are")
             x = DTensor.from_local(x.to(mesh.device_type), mesh, [Replicate()] * mesh.ndim)
-        dims = kept if slot == total_slot else every
+        dims = kept if name == "denominator" else every
         x = x.redistribute(mesh, placements(x.shape, dims, Replicate()))
         return x.to_local(grad_placements=placements(x.shape, dims, Partial()))
 
-    def is_cut_with_head(part: Any) -> bool:
+    def is_cut_with_head(part: Any, head: Any) -> bool:
         """Whether its shard, and its gradient's, is the same part of the head's shard."""
         return (
             isinstance(part, DTensor)
@@ -80,25 +70,28 @@ def evaluate(
             local.contiguous(), mesh, placements(own_shape, kept, Partial()), shape=own_shape, stride=strides
         ).redistribute(mesh, placements(own_shape, kept, Replicate()))
 
-    if packing is not None and all(is_cut_with_head(operands[slot]) for slot in packing.slots.values()):
-        head = head.to_local()
-        others = [localise(slot, x) for slot, x in enumerate(packing.replace_parts(operands, None)[:-1])]
-        shards = packing.restore_parts((*others, head))
-    else:
-        packing, shards = None, tuple([localise(slot, x) for slot, x in enumerate(operands)])
-
     local_call = call
+    parts = [] if call.packing is None else call.packing.slots
+    head: Any = operands[parts[0]] if parts else None
+    if parts and all(is_cut_with_head(views[slot], head) for slot in parts):
+        head = head.to_local()
+    else:
+        local_call, parts = call._replace(packing=None), []
+    named = enumerate(by_name(call, views).items())
+    shards = tuple([head if slot in parts else localise(name, x) for slot, (name, x) in named])
+
     if call.reduction != "none":  # A shard's sum may not fit a half type even though the mean does.
-        local_call = call._replace(reduction="sum", dtype=torch.promote_types(call.dtype, torch.float32))
+        wider = torch.promote_types(call.dtype, torch.float32)
+        local_call = local_call._replace(reduction="sum", dtype=wider)
     try:
-        local = evaluate_locally(local_call, shards, packing, head)
+        local = compute_locally(local_call, shards)
     except ValueError:  # A bad value. The other ranks are waiting for this one's sum, so they get its NaN.
-        combine(evaluate_locally(local_call._replace(quiet=True), shards))
+        combine(compute_locally(local_call._replace(reports=False), shards))
         raise
     loss = combine(local)
     if call.reduction == "mean":
         count = math.prod([shape[dim] for dim in reduced])
-        return (loss / (count if family.drop_in else max(count, 1))).to(call.dtype)
+        return (loss / (count if FAMILIES[call.family].drop_in else max(count, 1))).to(call.dtype)
     return loss.to(call.dtype)
 
 

@@ -1,101 +1,138 @@
-"""Turns a fused distribution and `nll`'s options into a described call, checking them on the way."""
+"""Turns a fused distribution and `nll`'s options into a Call, checking them on the way."""
 
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from fusednll.core.arguments import as_number, require_reduction, require_tensor
-from fusednll.core.call import Call, Operand, Operands, operand_names
-from fusednll.core.shapes import fits
-from fusednll.engine.route import evaluate
+from fusednll.core.call import Call, Operands, Packing, fill_slots, with_views
+from fusednll.core.shapes import broadcasts, covering, fits
+from fusednll.engine.denominator import with_denominator
+from fusednll.engine.eager import native_loss
+from fusednll.engine.route import compute_loss
+from fusednll.families import FAMILIES, Family
 
-if TYPE_CHECKING:
-    from fusednll.distributions.base import FusedDistribution
+
+class Options(NamedTuple):
+    """`nll`'s arguments that are not tensors, as they were passed."""
+
+    ignore_nan: bool = False
+    dim: int | Sequence[int] | None = None
+    reduction: str = "mean"
+    constant: str = "exact"
+    beta: float = 0.0
+    group: Any = None
+    as_log_prob: bool = False  # Changes the sign, and lets the target and the parameters broadcast freely.
+
+
+class Fusable(Protocol):
+    family: str
+    links: tuple[str, ...]
+    floors: tuple[float, ...]
+
+    def operands_for_loss(self) -> tuple[Operands, Packing | None]: ...
 
 
 def weighted_loss(
-    distribution: "FusedDistribution",
-    target: Tensor,
+    distribution: Fusable, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
+) -> Tensor:
+    parameters, packing = distribution.operands_for_loss()
+    key = distribution.family, distribution.links, distribution.floors, options
+    if options.group is None and not is_dynamo_compiling():
+        loss = native_loss(key, None, packing, *parameters, target, mask, weight)
+        if loss is not None:
+            return loss
+
+    inputs = (*parameters, target)
+    call = _describe(distribution, inputs, packing, mask, weight, options)
+    operands = fill_slots(call.family, inputs, mask=mask, weight=weight)
+    if options.group is not None:
+        return compute_loss(*with_denominator(call, operands, compute_loss, options.group))
+    return compute_loss(call, operands, key)
+
+
+def _describe(
+    distribution: Fusable,
+    inputs: Operands,
+    packing: Packing | None,
     mask: Tensor | None,
     weight: Tensor | None,
-    ignore_nan: bool,
-    dim: int | Sequence[int] | None,
-    reduction: str,
-    constant: str,
-    beta: float,
-    group: Any,
-    total: Operand = None,
-) -> Tensor:
-    """`total` divides an unreduced loss. `log_prob` passes -1, which saves it a pass to change the sign."""
-    family = distribution.family
-    require_tensor(target, "target")
-    require_reduction(reduction)
-    if constant != "exact" or type(beta) is not float or beta != 0:
-        beta = _check_family_options(family, constant, beta)
-    if group is not None and (reduction != "mean" or dim is not None):
+    options: Options,
+) -> Call:
+    """It is asked once for each kind of call, so it may depend only on what known_kinds.h lists."""
+    family, target = FAMILIES[distribution.family], inputs[-1]
+    require_tensor(target, "value" if options.as_log_prob else "target")
+    assert isinstance(target, Tensor)
+    require_reduction(options.reduction)
+    beta = _check_family_options(family, options.constant, options.beta)
+    if options.group is not None and (options.reduction != "mean" or options.dim is not None):
         raise ValueError("group needs reduction='mean' and dim=None")
 
-    inputs = (*distribution.operands, target)
-    shape, dtype = _elementwise_type(family, inputs)
-    if mask is not None or weight is not None:
+    named = zip(family.inputs, with_views(packing, inputs), strict=True)
+    tensors = {name: x for name, x in named if isinstance(x, Tensor)}
+    for name, x in tensors.items():
+        if x.dtype.is_complex:
+            raise TypeError(f"{name} must be real, not {x.dtype}")
+    dims = None
+    if options.as_log_prob:
+        _check_value_shape(tensors)
+    else:
+        shape = _elementwise_shape(tensors)
         check_mask_and_weight(mask, weight, shape)
-        if weight is not None and weight.dtype is torch.float64:
-            dtype = torch.float64
-    dims = None if dim is None else _negative_dims(dim, len(shape), reduction)
-    ignore_nan = bool(ignore_nan) and target.is_floating_point()
-
-    if reduction == "mean" and (mask is not None or weight is not None or ignore_nan or group is not None):
-        total = _total_weight(target, mask, weight, ignore_nan, shape, dims, dtype, group)
-        reduction = "sum"
-    call = Call(
-        family, dtype, reduction, constant, beta, dims, distribution.links, distribution.floors, ignore_nan
+        if options.dim is not None:
+            dims = _negative_dims(options.dim, len(shape), options.reduction)
+    in_double = any(x is not None and x.dtype is torch.float64 for x in (*tensors.values(), weight))
+    return Call(
+        family.name,
+        torch.float64 if in_double else torch.float32,
+        options.reduction,
+        options.constant,
+        options=(beta,) if "beta" in family.options else (),
+        dims=dims,
+        links=distribution.links,
+        floors=distribution.floors,
+        ignore_nan=bool(options.ignore_nan) and target.is_floating_point(),
+        packing=packing,
+        negated=options.as_log_prob,
     )
-    if mask is not None or weight is not None or total is not None:
-        inputs = (*inputs, mask, weight, total)
-    return evaluate(call, inputs, distribution.packing, distribution.head)
 
 
-def _check_family_options(family: str, constant: str, beta: float) -> float:
+def _check_family_options(family: Family, constant: str, beta: float) -> float:
     if constant not in ("exact", "drop", "stirling"):
         raise ValueError(f"constant must be 'exact', 'drop' or 'stirling', not {constant!r}")
-    if constant == "stirling" and family != "poisson":
+    if constant == "stirling" and family.name != "poisson":
         raise ValueError("constant='stirling' is for Poisson only")
     beta = as_number(beta, "beta")
-    if beta != 0 and not family.startswith("normal"):
+    if beta != 0 and "beta" not in family.options:
         raise ValueError("beta is for Normal only")
     if not 0 <= beta < math.inf:
         raise ValueError(f"beta must be finite and non-negative, not {beta}")
     return beta
 
 
-def _elementwise_type(family: str, inputs: Operands) -> tuple[torch.Size, torch.dtype]:
-    """The shape is one of the inputs' own, so that (N, 1) against (N,) never becomes an N x N loss."""
-    shapes, dtype = [], torch.float32
-    for slot, x in enumerate(inputs):
-        if isinstance(x, Tensor):
-            shapes.append(x.shape)
-            own = x.dtype
-            if own is torch.float64:
-                dtype = own
-            elif own.is_complex:
-                raise TypeError(f"{operand_names(family)[slot]} must be real, not {own}")
-    for candidate in reversed(shapes):
-        for shape in shapes:
-            if not fits(shape, candidate):
-                break
-        else:
-            return candidate, dtype
-    names = operand_names(family)
-    found = ", ".join(
-        f"{names[slot]} {tuple(x.shape)}" for slot, x in enumerate(inputs) if isinstance(x, Tensor)
-    )
-    raise ValueError(
-        f"the target or a parameter must have the shape that the others broadcast to, but got {found}"
-    )
+def _elementwise_shape(tensors: dict[str, Tensor]) -> torch.Size:
+    """One of the inputs' own, so that (N, 1) against (N,) never becomes an N x N loss."""
+    shape = covering([x.shape for x in tensors.values()])
+    if shape is None:
+        found = ", ".join(f"{name} {tuple(x.shape)}" for name, x in tensors.items())
+        raise ValueError(
+            f"the target or a parameter must have the shape that the others broadcast to, but got {found}"
+        )
+    return shape
+
+
+def _check_value_shape(tensors: dict[str, Tensor]) -> None:
+    shape = tensors["target"].shape
+    for name, x in tensors.items():
+        if not broadcasts(shape, x.shape):
+            raise ValueError(
+                f"value of shape {tuple(shape)} does not broadcast with {name}'s {tuple(x.shape)}"
+            )
 
 
 def check_mask_and_weight(mask: Tensor | None, weight: Tensor | None, shape: torch.Size) -> None:
@@ -111,7 +148,7 @@ def check_mask_and_weight(mask: Tensor | None, weight: Tensor | None, shape: tor
     if weight is not None:
         if weight.is_complex():
             raise TypeError(f"weight must be real, not {weight.dtype}")
-        if weight.requires_grad:
+        if weight.requires_grad and torch.is_grad_enabled():
             raise ValueError("weight gets no gradient, so it must not require one; pass weight.detach()")
 
 
@@ -119,46 +156,10 @@ def _negative_dims(dim: int | Sequence[int], rank: int, reduction: str) -> tuple
     if reduction == "none":
         raise ValueError("dim has no meaning with reduction='none'")
     try:
-        given = [operator.index(each) for each in (dim if isinstance(dim, tuple | list) else (dim,))]  # type: ignore[arg-type]
+        listed = [operator.index(each) for each in (dim if isinstance(dim, tuple | list) else (dim,))]  # type: ignore[arg-type]
     except TypeError:
         raise TypeError(f"dim must be an int or a tuple of ints, not {dim!r}") from None
-    dims = sorted([each - rank if each >= 0 else each for each in given])
+    dims = sorted([each - rank if each >= 0 else each for each in listed])
     if not dims or dims[0] < -rank or dims[-1] >= 0 or len(set(dims)) < len(dims):
         raise ValueError(f"dim must name distinct dimensions of a {rank}-dimensional loss, not {dim!r}")
     return tuple(dims)
-
-
-def _total_weight(
-    target: Tensor,
-    mask: Tensor | None,
-    weight: Tensor | None,
-    ignore_nan: bool,
-    shape: torch.Size,
-    dims: tuple[int, ...] | None,
-    dtype: torch.dtype,
-    group: Any,
-) -> Tensor:
-    """A mean's denominator. It reads only what decides it, once, however far that is broadcast."""
-    checked_target = target.detach() if ignore_nan else None
-    shapes = [x.shape for x in (checked_target, mask, weight) if x is not None]
-    repeats: Any = 1
-    if shape not in shapes:
-        for dim in dims or range(-len(shape), 0):
-            if all(len(own) < -dim or own[dim] == 1 for own in shapes):
-                repeats = repeats * shape[dim]
-
-    if not shapes:
-        total = torch.full((), repeats, dtype=dtype, device=target.device)
-    else:
-        # Quiet, because raising before the all-reduce would leave the other ranks waiting in it.
-        call = Call("given", dtype, "sum", "exact", 0.0, dims, (), (), ignore_nan, True)
-        if torch.compiler.is_compiling():  # `repeats` may be symbolic.
-            total = evaluate(call, (1.0, checked_target, mask, weight, None)) * repeats
-        else:
-            total = evaluate(call, (float(repeats), checked_target, mask, weight, None))
-    if group is not None:
-        # Always one type, since a rank whose log_prob has raised cannot know the type of the others' losses.
-        shared = total.double()
-        torch.distributed.all_reduce(shared, group=group)
-        total = (shared / torch.distributed.get_world_size(group)).to(dtype)
-    return total

@@ -1,21 +1,29 @@
 """The backends under test. Their ids select them: `pytest -k "on_cuda or on_triton"`."""
 
 import contextlib
-import importlib
 from dataclasses import dataclass
-from unittest import mock
 
 import pytest
 import torch
 
 import fusednll as fn
 from fusednll import _native
-from fusednll.backends import cpu, errors, selection
-from fusednll.engine import forecast
+from fusednll.backends import errors, selection
 
 GPU = torch.device("cuda", 0) if torch.cuda.is_available() else None
 CPU = torch.device("cpu")
 needs_gpu = pytest.mark.skipif(GPU is None, reason="needs a GPU")
+
+
+@contextlib.contextmanager
+def changed(native, name, value):
+    """As mock.patch.object, which would delete the attribute."""
+    before = getattr(native, name)
+    setattr(native, name, value)
+    try:
+        yield
+    finally:
+        setattr(native, name, before)
 
 
 @dataclass(frozen=True)
@@ -28,8 +36,8 @@ class BackendUnderTest:
         return f"on_{self.instruction_set or self.name}"
 
     @property
-    def module(self):
-        return importlib.import_module(f"fusednll.backends.{self.name}")
+    def native(self):
+        return selection.resolve(self.name, self.device)
 
     @property
     def emulated(self):
@@ -40,9 +48,12 @@ class BackendUnderTest:
     def active(self):
         if reason := selection.obstacle(self.name, self.device):
             pytest.skip(f"{self.name}: {reason}")
-        index = _native.instruction_sets.index(self.instruction_set or _native.instruction_sets[0])
-        forecast._forecasts.clear()
-        with fn.backend(self.name), mock.patch.object(cpu, "instruction_set", index):
+        _native.forget()
+        with contextlib.ExitStack() as stack:
+            if self.instruction_set:
+                index = _native.instruction_sets.index(self.instruction_set)
+                stack.enter_context(changed(self.native, "instruction_set", index))
+            stack.enter_context(fn.backend(self.name))
             yield
         assert not errors.take_pending(), "the test left an error for a later call"
 
@@ -50,7 +61,7 @@ class BackendUnderTest:
         """Makes reduced losses of any size take one pass (if the guess holds), or two."""
         if self.name == "reference":
             return contextlib.nullcontext()
-        return mock.patch.object(self.module, "ONE_PASS_FROM", 0 if count == 1 else 2**62)
+        return changed(self.native, "one_pass_from", 0 if count == 1 else 2**62)
 
 
 REFERENCE = BackendUnderTest("reference", GPU or CPU)

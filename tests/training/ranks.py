@@ -15,7 +15,9 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 import fusednll as fn
-from fusednll.backends import cpu, errors
+from fusednll.backends import errors
+from fusednll.engine import eager, route
+from tests.support.backends import KERNELS
 from tests.training.cases import CASES, COLUMNS, GAUSSIAN, MASKED, POISSON, counts, gradients, outcome, real
 
 RANKS = 2
@@ -70,8 +72,8 @@ def lopsided_mask(kept_on_rank_0):
 
 def group_with_very_different_valid_counts():
     for kept in (0, 1):
-        for one_pass_from in (0, 2**62):
-            with mock.patch.object(cpu, "ONE_PASS_FROM", one_pass_from):
+        for count in (1, 2):
+            with KERNELS[0].passes(count):
                 assert_ddp_matches_one_process(masked_poisson, counts(8), lopsided_mask(kept))
     with fn.backend("reference"):
         assert_ddp_matches_one_process(masked_poisson, counts(8), lopsided_mask(1))
@@ -162,9 +164,16 @@ def dtensor_that_is_a_pending_sum():
 
 def dtensor_runs_the_kernel_on_its_own_shard_only():
     inputs = distribute(GAUSSIAN.inputs(), [Shard(0)] * 3)
-    with mock.patch.object(cpu, "run", wraps=cpu.run) as run:
+    ran = []
+
+    def native_loss(*arguments):
+        if (loss := eager.native_loss(*arguments)) is not None:
+            ran.append([x.shape for x in arguments if isinstance(x, torch.Tensor)])
+        return loss
+
+    with mock.patch.object(route, "native_loss", native_loss):
         found = gradients(GAUSSIAN.fused(*inputs), inputs)
-    assert [call.args[1].elements for call in run.call_args_list] == [inputs[0].to_local().numel()] * 2
+    assert ran == [[inputs[0].to_local().shape] * 3]
     assert [gradient.placements for gradient in found] == [(Shard(0),)] * 2
 
 

@@ -25,7 +25,7 @@ from tests.training.test_transforms import TRANSFORMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fresh_compiler")]
 DEVICE = GPU or CPU
-LARGE = tracing.TRACE_BELOW * tracing.PLAIN_REACH  # Rows enough for the kernels.
+LARGE = tracing.TRACE_BELOW * tracing.TIMES_FOR_TORCHS_FORMULAS  # Rows enough for the kernels.
 
 
 def compiled(function, **options):

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +12,6 @@ from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
 import fusednll as fn
-from fusednll import _native
 from fusednll.backends import selection
 from tests.training.cases import CASES, MASKED, POISSON, assert_same_bits, outcome
 
@@ -32,35 +32,31 @@ def test_concurrent_calls_give_the_bits_of_sequential_ones(kernel):
 
 
 def test_a_long_cpu_kernel_releases_the_gil():
-    x = torch.zeros(()).expand(1 << 26)
-    started, order = threading.Event(), []
-    other = threading.Thread(target=lambda: started.wait() and order.append("other thread"))
-    native_run = _native.run_cpu
+    x, done = torch.zeros(1 << 15).expand(1 << 11, -1), threading.Event()
 
-    def run_cpu(*arguments):
-        started.set()
-        for _ in range(500):  # On a busy machine, the other thread may not be scheduled during one kernel.
-            code = native_run(*arguments)
-            if order:
-                break
-        order.append("kernel")
-        return code
-
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1000)  # Now only a thread that releases the GIL lets the other run.
-    try:
-        other.start()
-        with pytest.MonkeyPatch.context() as patch, fn.backend("cpu"):
-            patch.setattr(_native, "run_cpu", run_cpu)
-            # The workspace is ready-made, because torch releases the GIL too.
-            workspace = torch.empty(1 << 17, dtype=torch.float64)
-            patch.setattr("fusednll.backends.cpu.allocate_partials", lambda *_: workspace)
+    def losses():
+        while not done.is_set():
             fn.poisson_nll_loss(x, x)
+
+    # torch's getters release the GIL too, but only the kernel goes on working while another has it.
+    worker = threading.Thread(target=losses)
+    worker.start()
+    try:
+        clock = time.pthread_getcpuclockid(worker.ident)
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(1000)  # This thread now keeps the GIL, so the worker runs only native code.
+        advances = []
+        while len(advances) < 200 and not any(advances):
+            time.sleep(0.002)
+            begun, deadline = time.clock_gettime(clock), time.thread_time() + 0.02
+            while time.thread_time() < deadline:
+                pass
+            advances.append(time.clock_gettime(clock) - begun > 0.002)
     finally:
         sys.setswitchinterval(interval)
-        started.set()
-        other.join()
-    assert order == ["other thread", "kernel"]
+        done.set()
+        worker.join()
+    assert any(advances)
 
 
 def test_a_backend_or_a_mode_in_one_thread_does_not_reach_another():

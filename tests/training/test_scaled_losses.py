@@ -1,14 +1,12 @@
 """The guessed upstream gradient decides how many passes a step takes, and never its bits."""
 
-import contextlib
 import math
-from unittest import mock
 
 import pytest
 import torch
 from torch.autograd.graph import save_on_cpu
 
-from fusednll.engine.forecast import Forecast
+from tests.support.backends import KERNELS, changed
 from tests.training.cases import (
     CHUNKED,
     POISSON,
@@ -16,40 +14,29 @@ from tests.training.cases import (
     UNBOUND_ROWS,
     UNREDUCED,
     assert_same_bits,
-    gradients,
     outcome,
 )
 
 
-@contextlib.contextmanager
-def counting_gradient_passes(kernel):
-    """Lists "forward" or "backward" for each run that writes gradients."""
-    run, writers = kernel.module.run, []
-
-    def observed(call, plan, loss, outputs, recheck=None):
-        written = [x for x in outputs if x is not None]
-        before = [x.clone() for x in written]
-        for x in written:
-            x.fill_(math.nan)
-        run(call, plan, loss, outputs, recheck)
-        if not all(x.isnan().all() for x in written):  # Reading also waits for a GPU to record what it saw.
-            writers.append("backward" if loss is None else "forward")
-        else:
-            for x, kept in zip(written, before, strict=True):
-                x.copy_(kept)
-
-    with kernel.passes(1), mock.patch.object(kernel.module, "run", observed):
-        yield writers
+def gradient_passes(loss):
+    """Backpropagates, and lists "forward" or "backward" for each pass that wrote a fused loss's gradients."""
+    nodes, writers = [loss.grad_fn], []
+    for node in nodes:
+        nodes += [each for each, _ in node.next_functions if each]
+    for node in [each for each in nodes if "FusedLoss" in each.name()]:
+        if node.early_gradients:
+            writers.append("forward")
+            node.early_gradients[1].fill_(math.nan)  # It stays, unless backward writes over it.
+        node.register_hook(lambda found, _: None if found[0].isnan().all() else writers.append("backward"))
+    loss.backward()  # Reading the gradients also waits for a GPU to record what it saw.
+    return writers
 
 
 def passes_of_each_step(kernel, case, steps):
     """A step is a function from the loss function to what is differentiated."""
-    inputs, found = case.inputs(kernel.device), []
-    for step in steps:
-        with counting_gradient_passes(kernel) as writers:
-            gradients(step(lambda: case.fused(*inputs)), inputs)
-        found.append(writers)
-    return found
+    inputs = case.inputs(kernel.device)
+    with kernel.passes(1):
+        return [gradient_passes(step(lambda: case.fused(*inputs))) for step in steps]
 
 
 def weighted(weight):
@@ -86,8 +73,8 @@ def test_two_like_losses_with_different_weights_take_two_passes_each(kernel):
 def test_unlike_losses_keep_their_own_weights(kernel):
     poisson, normal = POISSON.inputs(kernel.device), CHUNKED.inputs(kernel.device)
     for _ in range(2):
-        with counting_gradient_passes(kernel) as writers:
-            (0.3 * POISSON.fused(*poisson) + 2 * CHUNKED.fused(*normal)).backward()
+        with kernel.passes(1):
+            writers = gradient_passes(0.3 * POISSON.fused(*poisson) + 2 * CHUNKED.fused(*normal))
     assert writers == HIT * 2
 
 
@@ -108,9 +95,11 @@ def test_the_bits_do_not_depend_on_the_guess(kernel, case, dtype):
     inputs = case.inputs(kernel.device, rows=37, dtype=dtype)
     with kernel.passes(2):
         expected = outcome(case.fused, inputs, 0.3)
-    right = torch.tensor(0.3, dtype=expected[0].dtype).item()
-    for guess in (right, math.nextafter(right, 1), math.inf):
-        with kernel.passes(1), mock.patch.object(Forecast, "guess", return_value=guess):
+    right = torch.tensor(0.3, dtype=expected[0].dtype)
+    for guess in (right.item(), (right + right * torch.finfo(right.dtype).eps).item(), math.inf):
+        with kernel.passes(1):
+            for _ in range(2):
+                outcome(case.fused, inputs, guess)[1].cpu()
             assert_same_bits(outcome(case.fused, inputs, 0.3), expected)
 
 
@@ -131,3 +120,15 @@ def test_the_bits_do_not_depend_on_the_guess_when_one_row_differs(kernel):
         expected = outcome(UNBOUND_ROWS.fused, inputs, upstream)
     with kernel.passes(1):
         assert_same_bits(outcome(UNBOUND_ROWS.fused, inputs, upstream), expected)
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward", "passes"), [(7, 7, HIT), (7, 8, MISS), (7, 0, MISS), (0, 7, MISS)]
+)
+def test_the_guess_is_trusted_only_within_one_graph_capture(forward, backward, passes):
+    """Either graph may be replayed alone, and a replay for another upstream gradient spoils the buffers."""
+    cpu = KERNELS[0]
+    with cpu.active(), changed(cpu.native, "pretended_capture", forward):
+        loss = POISSON.fused(*POISSON.inputs())
+        cpu.native.pretended_capture = backward
+        assert gradient_passes(loss) == passes

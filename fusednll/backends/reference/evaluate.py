@@ -1,7 +1,7 @@
 """Links, masks, weights, domain checks and reductions around the textbook formulas."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,62 +10,69 @@ from torch import Tensor
 from fusednll.backends.reference.formulas import FORMULAS
 from fusednll.backends.reference.parameter import Parameter
 from fusednll.backends.reference.report import report
-from fusednll.core.call import Call, Gradients, Operands
+from fusednll.core.call import Call, Operand, Operands, by_name, unpacked
+from fusednll.core.internals import are_transforms_active
 from fusednll.families import FAMILIES
 
 
 def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64) -> Tensor:
     """Computes the elements in `dtype`, and their sum in the widest type that the device has."""
     family = FAMILIES[call.family]
-    count = len(family.inputs)
+    call, operands = unpacked(call, operands)
+    named: dict[str, Any] = by_name(call, operands)
     device = next(operand.device for operand in operands if isinstance(operand, Tensor))
-    widest = torch.float32 if device.type == "mps" else torch.float64
+    widest = widest_dtype(device)
     dtype = min(dtype, widest, key=lambda each: each.itemsize)
-    inputs = as_tensors(operands[:count], dtype, device)
-    mask, weight, total = [x if isinstance(x, Tensor) else None for x in operands[count:] or (None,) * 3]
-    links = call.links or ("identity",) * (count - 1)
-    floors = call.floors or (0.0,) * (count - 1)
+    values = dict(
+        zip(family.inputs, as_tensors([named[x] for x in family.inputs], dtype, device), strict=True)
+    )
+    weight = named["weight"]
 
     # Dropped elements are replaced before any arithmetic, or their NaNs would reach the gradients.
-    kept = kept_elements(inputs[-1] if call.ignore_nan else None, mask, weight)
+    kept = kept_elements(values["target"] if call.ignore_nan else None, named["mask"], weight)
     factor = torch.ones((), dtype=dtype, device=device) if weight is None else weight.to(dtype)
     if kept is not None:
-        inputs = [
-            torch.where(kept, x, family.stand_ins[name])
-            for name, x in zip(family.inputs, inputs, strict=True)
-        ]
+        values = {name: torch.where(kept, x, family.stand_ins[name]) for name, x in values.items()}
         factor = torch.where(kept, factor, 0)
 
-    bounded = {
-        name: value
-        for name, value, link, operand in zip(family.inputs, inputs, (*links, "identity"), operands)  # noqa: B905
-        if name in family.domains and link == "identity" and operand is not None
-    }
-    if weight is not None:
-        bounded["weight"] = factor
+    bounded = {name: factor if name == "weight" else values[name] for name in bounded_slots(call, operands)}
     for name, value in bounded.items():
         factor = torch.where(family.domains[name].excludes(value), math.nan, factor)
     if family.finite_inputs:
-        for value in inputs:
+        for value in values.values():
             factor = factor + value.detach() * 0
 
-    parameters = [Parameter(inputs[i], links[i], floors[i]) for i in range(count - 1)]
-    loss = FORMULAS[call.family](call, *parameters, inputs[-1]) * factor
+    links = call.links or ("identity",) * len(family.parameters)
+    floors = call.floors or (0.0,) * len(family.parameters)
+    parameters = [Parameter(values[name], links[i], floors[i]) for i, name in enumerate(family.parameters)]
+    loss = FORMULAS[call.family](call, *parameters, values["target"]) * factor
     if kept is not None:
         loss = torch.where(kept, loss, 0)
     # vmap cannot do arithmetic on an empty batch of scalars. Elsewhere the views would only cost time.
-    padded = torch._C._are_functorch_transforms_active()
-    if isinstance(operands[-1], float) and len(operands) > count:  # A number as the total weight.
-        loss = loss / operands[-1]
-    loss = _reduce(call, loss.to(widest), total, padded).to(call.dtype)
+    padded = are_transforms_active()
+    loss = _reduce(call, (-loss if call.negated else loss).to(widest), named["denominator"], padded).to(
+        call.dtype
+    )
 
-    if bounded and not call.quiet:
+    if bounded and call.reports:
         # Adding the operator's zero keeps a compiler from discarding it.
         loss = loss + _report_outsiders(call, bounded).to(call.dtype)
     return loss.squeeze(0) if padded else loss
 
 
-def as_tensors(operands: Operands, dtype: torch.dtype, device: torch.device | None) -> list[Tensor]:
+def widest_dtype(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def bounded_slots(call: Call, operands: Operands) -> list[str]:
+    """Those whose values have a domain to keep to."""
+    family = FAMILIES[call.family]
+    linked = [name for name, link in zip(family.parameters, call.links, strict=False) if link != "identity"]
+    filled = [name for name, x in by_name(call, operands).items() if x is not None]
+    return [name for name in filled if name in family.domains and name not in linked]
+
+
+def as_tensors(operands: Sequence[Operand], dtype: torch.dtype, device: torch.device | None) -> list[Tensor]:
     """An operand that was left out is 1."""
     return [
         x.to(dtype)
@@ -113,21 +120,13 @@ def _reduce(call: Call, loss: Tensor, total: Tensor | None, padded: bool) -> Ten
     return summed / count
 
 
-def gradients(
-    call: Call,
-    arguments: Operands,
-    upstream: Tensor,
-    needed: Sequence[bool],
-    to_operands: Callable[[Operands], Operands] = tuple,
-) -> Gradients:
-    """The gradient of each needed argument, itself differentiable if grad mode is on."""
-    slots = [slot for slot, need in enumerate(needed) if need]
+def gradients(call: Call, operands: Operands, slots: Sequence[int], upstream: Tensor) -> tuple[Tensor, ...]:
+    """The gradient for each of the slots, itself differentiable if grad mode is on."""
 
     def loss(*values: Tensor) -> Tensor:
-        replaced = list(arguments)
+        replaced = list(operands)
         for slot, value in zip(slots, values, strict=True):
             replaced[slot] = value
-        return evaluate(call._replace(quiet=True), to_operands(tuple(replaced)))
+        return evaluate(call._replace(reports=False), tuple(replaced))
 
-    found = list(torch.func.vjp(loss, *[arguments[slot] for slot in slots])[1](upstream))
-    return tuple(found.pop(0) if need else None for need in needed)
+    return torch.func.vjp(loss, *[operands[slot] for slot in slots])[1](upstream)

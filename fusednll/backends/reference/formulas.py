@@ -54,15 +54,17 @@ def poisson_nll_log_input(call: Call, x: Parameter, y: Tensor) -> Tensor:
 
 
 def poisson_nll_rate_input(call: Call, x: Parameter, y: Tensor) -> Tensor:
-    rate = x.value + call.scalar
+    rate = x.value + call.option("eps")
     if call.constant == "stirling":
-        return _with_stirling(call, rate, rate.log(), y, y > 1) - call.scalar
+        return _with_stirling(call, rate, rate.log(), y, y > 1) - call.option("eps")
     return x.value - y * rate.log()
 
 
 def gaussian_nll(call: Call, x: Parameter, var: Parameter, y: Tensor) -> Tensor:
     # The clamp passes the gradient straight through.
-    clamped = torch.where(var.value < call.scalar, var.value - var.value.detach() + call.scalar, var.value)
+    clamped = torch.where(
+        var.value < call.option("eps"), var.value - var.value.detach() + call.option("eps"), var.value
+    )
     # By way of the root, no step of the loss or its derivatives leaves the range unless the result does.
     z = (x.value - y) / clamped.sqrt()
     return (clamped.log() + z * z + _if_exact(call, LOG_2PI)) / 2
@@ -96,19 +98,19 @@ def _normal(call: Call, log_std: Tensor, z: Tensor) -> Tensor:
 
 def _beta_normal(call: Call, log_std: Tensor, error: Tensor) -> Tensor:
     """The weight goes inside the square, which may overflow without it."""
-    log_root = call.scalar * log_std.detach()
+    log_root = call.option("beta") * log_std.detach()
     weighted_z = Parameter(log_root - log_std, "exp", 0.0).times(error)
     return (log_std + _if_exact(call, LOG_2PI) / 2) * (2 * log_root).exp() + weighted_z**2 / 2
 
 
 def normal_std(call: Call, loc: Parameter, std: Parameter, y: Tensor) -> Tensor:
-    if call.scalar:
+    if call.option("beta"):
         return _beta_normal(call, std.log(), y - loc.value)
     return _normal(call, std.log(), std.dividing(y - loc.value))
 
 
 def normal_var(call: Call, loc: Parameter, var: Parameter, y: Tensor) -> Tensor:
-    if call.scalar:
+    if call.option("beta"):
         return _beta_normal(call, var.log() / 2, y - loc.value)
     return _normal(call, var.log() / 2, var.dividing(y - loc.value, by_root=True))
 

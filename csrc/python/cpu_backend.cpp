@@ -1,0 +1,70 @@
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "cpu/run.h"
+#include "plan/schedule.h"
+#include "python/backend.h"
+#include "python/bindings.h"
+#include "python/tensor.h"
+
+namespace fusednll {
+namespace {
+
+// Below this, giving up the GIL and taking it back costs a visible share of the call.
+constexpr int64_t kReleaseGilFrom = 1 << 15;
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(py::object device) : device_(std::move(device)) {
+    if (!is_cpu(device_)) throw py::value_error("the device is not the CPU");
+  }
+
+  int32_t run(const Pass& pass) override {
+    const cpu::Kernel& kernel = *cpu::instruction_sets().at(instruction_set).kernel;
+    int32_t error = 0;
+    Launch launch;
+    for (Schedule schedule(pass.problem, pass.outputs, cpu::kTiling); schedule.next(launch);) {
+      double few[kMaxOutputs * cpu::kTiling.max_blocks];  // Enough for totals, and saves an allocation.
+      double* partials = few;
+      py::object workspace;
+      if (launch.partials() > int64_t(std::size(few))) {
+        workspace = allocate_doubles(launch.partials(), device_, partials);
+      }
+      launch.place_partials(partials);
+      // A new thread does not inherit torch's thread count, so it is asked for every time.
+      const int threads = launch.grid.blocks() > 1 ? thread_count() : 1;
+      std::optional<py::gil_scoped_release> released;
+      if (pass.problem.elements >= kReleaseGilFrom) released.emplace();
+      error = std::max(error, cpu::run(launch, kernel, threads));
+    }
+    return error;
+  }
+
+  uint64_t capture() override { return pretended_capture; }
+
+  size_t instruction_set = 0;
+  uint64_t pretended_capture = 0;  // For tests. Nothing captures CPU kernels.
+
+ private:
+  py::object device_;
+};
+
+}  // namespace
+
+void bind_backends(py::module_& module) {
+  py::class_<Backend>(module, "Backend")
+      .def_readonly("is_asynchronous", &Backend::is_asynchronous)
+      .def_readwrite("one_pass_from", &Backend::one_pass_from);
+  py::class_<CpuBackend, Backend>(module, "CpuBackend")
+      .def(py::init<py::object>())
+      .def_readwrite("instruction_set", &CpuBackend::instruction_set)
+      .def_readwrite("pretended_capture", &CpuBackend::pretended_capture);
+
+  py::list names;
+  for (const cpu::InstructionSet& set : cpu::instruction_sets()) names.append(set.name);
+  module.attr("instruction_sets") = py::tuple(names);
+}
+
+}  // namespace fusednll

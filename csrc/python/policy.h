@@ -1,0 +1,19 @@
+// What the engine leaves to Python. fusednll/engine/eager.py connects these and says what they do.
+#pragma once
+
+#include "python/objects.h"
+
+namespace fusednll {
+
+struct Policy {
+  py::handle is_watched, choose_backend, record, raise_pending, raise_error, error_cell, guess_cells;
+};
+
+inline Policy& policy() {
+  static Policy instance;
+  return instance;
+}
+
+inline void* address_from(py::handle integer) { return reinterpret_cast<void*>(integer.cast<uintptr_t>()); }
+
+}  // namespace fusednll

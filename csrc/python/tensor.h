@@ -1,0 +1,36 @@
+// The native module's only contact with torch: the guard before every pointer, and new tensors.
+#pragma once
+
+#include "plan/problem.h"
+#include "python/objects.h"
+
+namespace fusednll {
+
+// False unless the object is a non-empty tensor whose values lie plainly in its storage.
+bool read_tensor(py::handle object, Strided& tensor);
+
+// Whether it reaches past its storage, which torch's own operators would not survive either.
+bool exceeds_storage(py::handle tensor);
+
+// False if the kernels have no such type.
+bool read_dtype(py::handle object, DType& dtype);
+
+py::object device_of(py::handle tensor);
+bool is_cpu(py::handle device);
+bool requires_grad(py::handle tensor);
+
+// Autograd refuses to save a tensor made under inference mode, because it could not notice an edit.
+py::object savable(py::handle tensor);
+
+// A new tensor with the layout's sizes, strides and dtype. Sets its `data`.
+py::object allocate(Strided& layout, py::handle device);
+py::object allocate_doubles(int64_t count, py::handle device, double*& data);
+
+// This thread's settings in torch.
+bool is_grad_enabled();
+bool is_autocast_enabled(py::handle device);
+py::object default_dtype();
+bool saved_tensors_are_hooked();
+int thread_count();
+
+}  // namespace fusednll

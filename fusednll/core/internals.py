@@ -1,0 +1,153 @@
+"""Every private torch API that the package uses, so that a torch release can break only this file."""
+
+import contextlib
+import contextvars
+import functools
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+
+def _find(path: str) -> Any:
+    """`path` is "module:attribute"."""
+    module, _, attributes = path.partition(":")
+    try:
+        return functools.reduce(getattr, attributes.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise ImportError(
+            f"fusednll needs {path.replace(':', '.')}, which torch {torch.__version__} does not have"
+        ) from error
+
+
+# The thread's state.
+are_transforms_active = _find("torch:_C._are_functorch_transforms_active")
+is_jit_tracing = _find("torch:_C._is_tracing")
+is_any_autocast_enabled = _find("torch:_C._is_any_autocast_enabled")
+current_backward = _find("torch:_C._current_graph_task_id")  # -1 outside one.
+top_saved_tensor_hooks = _find("torch:_C._autograd._top_saved_tensors_default_hooks")
+_pop_saved_tensor_hooks = _find("torch:_C._autograd._pop_saved_tensors_default_hooks")
+_push_saved_tensor_hooks = _find("torch:_C._autograd._push_saved_tensors_default_hooks")
+_dispatch_modes = _find("torch:_C._len_torch_dispatch_stack")
+_is_any_thread_in_a_mode = _find("torch.utils._python_dispatch:is_in_torch_dispatch_mode")
+_is_key_included = _find("torch:_C._dispatch_tls_is_dispatch_key_included")
+_set_key_excluded = _find("torch:_C._SetExcludeDispatchKeyGuard")
+_is_stashed = _find("torch:_C._is_key_in_tls")
+_stashed = _find("torch:_C._get_obj_in_tls")
+_find("torch.autograd.forward_ad:_current_level")
+_find("torch.compiler:_is_exporting_flag")
+
+# Tensors.
+FakeTensor = _find("torch._subclasses.fake_tensor:FakeTensor")
+FunctionalTensor = _find("torch._subclasses.functional_tensor:FunctionalTensor")
+is_fake = _find("torch._subclasses.fake_tensor:is_fake")
+is_zero_tensor = _find("torch:Tensor._is_zerotensor")
+without_subclass_overrides = _find("torch:_C.DisableTorchFunctionSubclass")
+any_requires_grad = _find("torch:_C._any_requires_grad")
+is_legacy_batched = _find("torch:_C._functorch.is_legacy_batchedtensor")
+_is_wrapped = _find("torch:_C._functorch.is_functorch_wrapped_tensor")
+_unwrap = _find("torch:_C._functorch.get_unwrapped")
+# What torch.compile's own code allocates with. They skip the dispatcher, and take under half the time.
+empty_strided_cpu = _find("torch:_C._dynamo.guards._empty_strided_cpu")
+_empty_strided_cuda = _find("torch:_C._dynamo.guards._empty_strided_cuda")  # On the current device.
+
+# The rest.
+disable_dynamo = _find("torch:_disable_dynamo")
+legacy_reduction = _find("torch.nn._reduction:legacy_get_string")
+_DispatchKey = _find("torch:_C.DispatchKey")
+_DispatchKeySet = _find("torch:_C.DispatchKeySet")
+AFTER_AUTOGRAD = _find("torch:_C._after_autograd_keyset")
+if torch.backends.cuda.is_built():
+    current_cuda_device = _find("torch:_C._cuda_getDevice")
+    has_cuda_context = _find("torch:_C._cuda_hasPrimaryContext")
+
+_PRE_DISPATCH = _DispatchKey.PreDispatch
+_TRANSFORM_KEYS = (
+    _DispatchKey.FuncTorchDynamicLayerFrontMode,
+    _DispatchKey.FuncTorchGradWrapper,
+    _DispatchKey.AutogradFunctionality,
+    _DispatchKey.ADInplaceOrView,
+    _DispatchKey.FuncTorchDynamicLayerBackMode,
+)
+_ONLY_AUTOGRAD = [
+    (_DispatchKeySet(_DispatchKey.CPU) | _DispatchKeySet(_DispatchKey.AutogradCPU)).raw_repr(),
+    (_DispatchKeySet(_DispatchKey.CUDA) | _DispatchKeySet(_DispatchKey.AutogradCUDA)).raw_repr(),
+]
+
+
+def is_in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def is_transformed() -> bool:
+    """Under torch.func or forward-mode AD, where an operator's tangent would silently be 0."""
+    return are_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_watched() -> bool:
+    """Transformed, or under make_fx, jit.trace or a dispatch mode, which would see only `torch.empty`."""
+    if is_transformed() or _dispatch_modes() > 0 or is_jit_tracing():
+        return True
+    # Export's modes have a stack of their own. The first test is quick, but any thread can make it true.
+    return _is_any_thread_in_a_mode() and _is_key_included(_PRE_DISPATCH)
+
+
+def is_exporting() -> bool:
+    """torch.compile 2.11 always takes the public function for true."""
+    return torch.compiler._is_exporting_flag
+
+
+def saved_tensors_are_hooked() -> bool:
+    """Under checkpointing or offloading."""
+    return top_saved_tensor_hooks(True) is not None
+
+
+@contextlib.contextmanager
+def without_saved_tensor_hooks() -> Iterator[None]:
+    with contextlib.ExitStack() as restore:
+        while hooks := top_saved_tensor_hooks(True):
+            _pop_saved_tensor_hooks()
+            restore.callback(_push_saved_tensor_hooks, *hooks)
+        yield
+
+
+@contextlib.contextmanager
+def dispatching_from_the_top() -> Iterator[None]:
+    """A dispatch mode calls a kernel with autograd and torch.func off. This turns them back on."""
+    with contextlib.ExitStack() as stack:
+        for key in _TRANSFORM_KEYS:
+            stack.enter_context(_set_key_excluded(key, False))
+        yield
+
+
+def is_only_autograd(keys: Any) -> bool:
+    """Whether a dispatch key set has nothing between autograd and the device's kernel."""
+    return keys.raw_repr() in _ONLY_AUTOGRAD
+
+
+def context_of_backward() -> contextvars.Context:
+    """That of the thread that started this backward pass. Empty on torch 2.11, which does not pass it on."""
+    return _stashed("context") if _is_stashed("context") else contextvars.Context()
+
+
+def unwrapped(x: Tensor) -> Tensor:
+    """The tensor inside torch.func's wrappers."""
+    while _is_wrapped(x):
+        x = _unwrap(x)
+    return x
+
+
+def empty_strided(
+    sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    if device.type == "cuda" and device.index == current_cuda_device():
+        return _empty_strided_cuda(sizes, strides, dtype)
+    return torch.empty_strided(sizes, strides, dtype=dtype, device=device)
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Any:
+    """`function.apply` without its Python wrapper, which only prepares for torch.func."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
