@@ -15,8 +15,15 @@ include_directories(${CMAKE_CURRENT_SOURCE_DIR}/csrc)
 # Contracting a * b + c differently in two kernels would make one pass and two passes differ in their last bits.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-Wall;-Wno-psabi>")
 
+# What turns a problem into GPU launches. It needs no Python, so a build step can use it too.
+add_library(gpu_launches OBJECT csrc/gpu/blocks.cpp csrc/gpu/launch.cpp csrc/gpu/operands.cpp csrc/plan/matrices.cpp)
+add_subdirectory(csrc/cuda)
+
 pybind11_add_module(_native NO_EXTRAS
   csrc/cpu/run.cpp
+  csrc/gpu/backend.cpp
+  csrc/gpu/bind.cpp
+  csrc/gpu/driver.cpp
   csrc/plan/schedule.cpp
   csrc/plan/shapes.cpp
   csrc/python/cpu_backend.cpp
@@ -27,7 +34,7 @@ pybind11_add_module(_native NO_EXTRAS
   csrc/python/module.cpp
   csrc/python/plan.cpp
   csrc/python/tensor.cpp)
-target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
+target_link_libraries(_native PRIVATE gpu_launches OpenMP::OpenMP_CXX)
 
 function(add_cpu_kernel isa)
   add_library(cpu_${isa} OBJECT csrc/cpu/kernel.cpp)

@@ -5,21 +5,23 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Collection
 from pathlib import Path
 
 import pybind11
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-# sm_80 code also runs on sm_86 and sm_89. The driver compiles the PTX for anything newer than sm_90.
-PORTABLE_ARCHITECTURES = "7.5 8.0 9.0+PTX"
+# sm_80 code also runs on sm_86 and sm_89. For any other GPU, NVRTC compiles the same kernels at first use.
+USUAL_ARCHITECTURES = "8.0 9.0"
 NAMED_ARCHITECTURES = {
-    "Turing": "7.5+PTX",
-    "Ampere": "8.0 8.6+PTX",
-    "Ada": "8.9+PTX",
-    "Hopper": "9.0+PTX",
-    "Blackwell": "10.0 12.0+PTX",
+    "Turing": "7.5",
+    "Ampere": "8.0",
+    "Ada": "8.9",
+    "Hopper": "9.0",
+    "Blackwell": "10.0 12.0",
 }
+CUDA_FILES = "backends/cuda/built"  # In the package. csrc/cuda/CMakeLists.txt fills it.
 
 
 def find_nvcc() -> str | None:
@@ -29,35 +31,34 @@ def find_nvcc() -> str | None:
     return shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
 
 
-def local_architectures(nvcc: str) -> str:
-    """Those of this machine's GPUs, or nothing if there are none or this nvcc predates one of them."""
+def local_architectures() -> str:
     if not shutil.which("nvidia-smi"):
         return ""
     query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
-    found = set(re.findall(r"^\d+\.\d$", subprocess.run(query, capture_output=True, text=True).stdout, re.M))
-    known = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
-    return " ".join(sorted(found)) if all(f"sm_{gpu.replace('.', '')}" in known for gpu in found) else ""
+    return " ".join(
+        re.findall(r"^\d+\.\d$", subprocess.run(query, capture_output=True, text=True).stdout, re.M)
+    )
 
 
-def cmake_architectures(torch_style: str) -> list[str]:
-    """Turns "8.0;9.0+PTX" into ["80-real", "90"]."""
-    names = " ".join(NAMED_ARCHITECTURES.get(name, name) for name in re.split(r"[;\s]+", torch_style))
-    architectures = []
-    for name in names.split():
-        match = re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", name)
-        if not match:
-            raise ValueError(f"TORCH_CUDA_ARCH_LIST has {name!r}; expected entries such as 8.0 or 9.0+PTX")
-        architectures.append(match[1] + match[2] + ("" if match[3] else "-real"))
-    return architectures
+def architectures(torch_style: str, known: Collection[str]) -> list[str]:
+    """Turns "7.0;8.0;9.0a+PTX" into ["80", "90"], without what is not among nvcc's `known` "sm_80", ..."""
+    names = " ".join(NAMED_ARCHITECTURES.get(name, name) for name in re.findall(r"[\w.]+", torch_style))
+    wanted = {major + minor for major, minor in re.findall(r"(\d+)\.(\d)", names)}
+    return sorted(each for each in wanted if f"sm_{each}" in known)
 
 
 def cuda_options() -> list[str]:
     nvcc = find_nvcc()
     if nvcc is None:
-        return ["-DFUSEDNLL_CUDA_ARCHITECTURES="]
-    wanted = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip() or local_architectures(nvcc)
-    architectures = ";".join(cmake_architectures(wanted or PORTABLE_ARCHITECTURES))
-    return [f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DFUSEDNLL_CUDA_ARCHITECTURES={architectures}"]
+        return []
+    wanted = (
+        os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip() or local_architectures() or USUAL_ARCHITECTURES
+    )
+    known = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
+    return [
+        f"-DFUSEDNLL_NVCC={nvcc}",
+        f"-DFUSEDNLL_CUDA_ARCHITECTURES={';'.join(architectures(wanted, known))}",
+    ]
 
 
 class CMakeBuild(build_ext):
@@ -70,8 +71,15 @@ class CMakeBuild(build_ext):
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
         ]
-        subprocess.run(configure, check=True)
+        subprocess.run(configure + cuda_options(), check=True)
         subprocess.run(["cmake", "--build", self.build_temp], check=True)
+
+    def copy_extensions_to_source(self) -> None:
+        """For an editable install."""
+        super().copy_extensions_to_source()
+        beside_sources = Path(__file__).parent / "fusednll" / CUDA_FILES
+        shutil.rmtree(beside_sources, ignore_errors=True)
+        shutil.copytree(Path(self.build_lib, "fusednll", CUDA_FILES), beside_sources)
 
 
 if __name__ == "__main__":

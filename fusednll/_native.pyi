@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusednll.backends.gpu.kernels import Kernels
 from fusednll.core.call import Call, Gradients, Operands, Packing
 
 MAX_SLOTS: int
@@ -21,6 +22,18 @@ class CpuBackend(Backend):
     instruction_set: int  # An index into `instruction_sets`.
     pretended_capture: int
     def __init__(self, device: torch.device, /) -> None: ...
+
+class GpuBackend(Backend):
+    def __init__(self, kernels: Kernels, /) -> None: ...
+
+class KernelKind:
+    """What a GPU kernel is compiled for. csrc/gpu/kind.h explains it."""
+
+    family: int
+    words: int
+    def name(self, family: str, /) -> str: ...
+    def definition(self, family: str, /) -> str: ...
+    def __bytes__(self) -> bytes: ...
 
 class Kind:
     def __init__(self, call: Call, /) -> None: ...

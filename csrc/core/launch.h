@@ -10,6 +10,7 @@
 
 #include "core/dtype.h"
 #include "core/formula.h"
+#include "core/sum.h"
 
 namespace fusednll {
 
@@ -56,8 +57,6 @@ struct View {
     return place;
   }
 };
-
-enum class Sum : int32_t { kNone, kPerRow, kPerColumn, kTotal };
 
 struct Output {
   View view;  // Indexed by element, row, column or 0, according to `sum`.

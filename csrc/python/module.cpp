@@ -1,6 +1,7 @@
 // fusednll._native: the engine, and the kernels behind it. fusednll/_native.pyi documents it.
 #include <pybind11/stl.h>
 
+#include "gpu/backend.h"
 #include "math/coefficients.h"
 #include "python/bindings.h"
 #include "python/kind.h"
@@ -34,5 +35,6 @@ PYBIND11_MODULE(_native, module) {
   module.attr("MAX_SLOTS") = kMaxSlots;
   module.attr("polynomials") = polynomial_tables();
   bind_backends(module);
+  gpu::bind(module);
   bind_engine(module);
 }

@@ -1,4 +1,4 @@
-# A second fusednll._native: the real sources under ASan and UBSan, with the CUDA kernels run by an emulator.
+# A second fusednll._native: the real sources under ASan and UBSan, and the CUDA kernel's emulator beside it.
 cmake_minimum_required(VERSION 3.24)
 project(fusednll_emulator LANGUAGES CXX)
 
@@ -12,8 +12,8 @@ add_compile_options(-fno-sanitize-address-use-after-scope -fno-sanitize=null,obj
 
 add_subdirectory(../.. fusednll)
 
-target_sources(_native PRIVATE runtime.cpp threads.cpp)
-target_include_directories(_native PRIVATE include)
-target_compile_definitions(_native PRIVATE FUSEDNLL_CUDA_ARCHITECTURES="emulator")
-target_compile_options(_native PRIVATE -fdata-sections)
-target_link_options(_native PRIVATE "LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/shared_memory.ld")
+add_library(emulator SHARED kernel.cpp threads.cpp)
+target_compile_features(emulator PRIVATE cxx_std_17)
+target_include_directories(emulator PRIVATE include ../../csrc)
+target_compile_options(emulator PRIVATE -fdata-sections -ffp-contract=off -fno-strict-aliasing -fvisibility=hidden)
+target_link_options(emulator PRIVATE "LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/shared_memory.ld")

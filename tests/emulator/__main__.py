@@ -13,7 +13,7 @@ SOURCE = Path(__file__).parent
 BUILD = SOURCE.parents[1] / "build" / "emulator"
 COMPILER = os.environ.get("CXX", "g++")
 # A -k or -m on the command line comes later, and so replaces the one here.
-SELECTION = ["-k", "on_cuda or on_baseline or on_avx or test_emulator", "-m", "not slow"]
+SELECTION = ["-k", "on_cuda or on_baseline or on_avx", "-m", "not slow"]
 
 
 def build() -> Path:
@@ -45,6 +45,7 @@ def sanitized_environment(module: Path) -> dict[str, str]:
     options = "detect_leaks=0:abort_on_error=1:allocator_may_return_null=1:malloc_context_size=0"
     return os.environ | {
         "FUSEDNLL_TEST_NATIVE": str(module),
+        "FUSEDNLL_TEST_EMULATOR": str(BUILD / "libemulator.so"),
         "CUDA_VISIBLE_DEVICES": "",
         "LD_PRELOAD": " ".join(libraries),
         "ASAN_OPTIONS": f"{options}:{os.environ.get('ASAN_OPTIONS', '')}",

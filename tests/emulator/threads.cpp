@@ -6,16 +6,14 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
-#include <mutex>
 #include <numeric>
 #include <random>
 #include <utility>
 #include <vector>
 
-#include "cuda/runtime.h"
+#include "gpu/kind.h"
 
-extern "C" char shared_memory_begin[], shared_memory_end[];  // From shared_memory.ld.
+extern "C" uint64_t shared_memory_begin[], shared_memory_end[];  // From shared_memory.ld.
 
 namespace emulator {
 
@@ -23,7 +21,7 @@ Index thread_index, block_index;
 
 namespace {
 
-using fusednll::cuda::kThreads;
+using fusednll::gpu::kThreads;
 constexpr int kWarp = 32, kWarps = kThreads / kWarp;
 
 struct Context {
@@ -58,6 +56,7 @@ alignas(64) char stacks[kThreads][128 << 10];
 Fiber fibers[kThreads];
 Context scheduler;
 Barrier block_barrier, warp_barrier;
+bool votes, verdict;  // Of the block barrier that is being reached, and of the last that opened.
 const std::function<void()>* current_kernel;
 std::minstd_rand generator;
 
@@ -118,10 +117,16 @@ void run_warp(int warp) {
   }
 }
 
+// With NaNs. Not by memset, which ASan would stop at the gaps that it keeps between the arrays.
+__attribute__((no_sanitize_address)) void poison_shared_memory() {
+  for (volatile uint64_t* word = shared_memory_begin; word < shared_memory_end; ++word) *word = ~uint64_t(0);
+}
+
 void run_block() {
-  std::memset(shared_memory_begin, 0xff, shared_memory_end - shared_memory_begin);  // NaNs.
+  poison_shared_memory();
   do {
     for (const unsigned warp : shuffled(kWarps)) run_warp(warp);
+    verdict = std::exchange(votes, false);
   } while (block_barrier.open(kThreads));
 }
 
@@ -134,8 +139,6 @@ void fail(const char* problem) {
 }
 
 void launch(int64_t blocks, const std::function<void()>& kernel) {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
   if (blocks < 1 || blocks > INT32_MAX) fail("invalid grid size");
   if (!current_kernel) {
     const char* seed = std::getenv("FUSEDNLL_EMULATOR_SEED");
@@ -149,9 +152,11 @@ void launch(int64_t blocks, const std::function<void()>& kernel) {
   }
 }
 
-void synchronize_block(int line) {
+bool synchronize_block(bool vote, int line) {
   block_barrier.arrive(line);
+  votes |= vote;
   yield();
+  return verdict;
 }
 
 double shuffle_xor(unsigned lanes, double value, int distance, int line) {

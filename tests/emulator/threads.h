@@ -16,11 +16,11 @@ extern Index thread_index, block_index;
 [[noreturn]] void fail(const char* problem);
 
 // Runs `kernel` as every thread of every block, in an order drawn from FUSEDNLL_EMULATOR_SEED.
-// Launches from several threads take turns.
 void launch(int64_t blocks, const std::function<void()>& kernel);
 
 // These abort unless every thread of the block, or of the warp, reaches the same source line.
-void synchronize_block(int line);
+// The first returns whether any thread voted true.
+bool synchronize_block(bool vote, int line);
 double shuffle_xor(unsigned lanes, double value, int distance, int line);
 
 }  // namespace emulator

@@ -1,6 +1,8 @@
 """The backends under test. Their ids select them: `pytest -k "on_cuda or on_triton"`."""
 
 import contextlib
+import os
+import random
 from dataclasses import dataclass
 
 import pytest
@@ -9,10 +11,17 @@ import torch
 import fusednll as fn
 from fusednll import _native
 from fusednll.backends import errors, selection
+from tests import simulator
+from tests.emulator import kernels as emulator
+from tests.support.stand_in import standing_in_for_the_gpu
 
 GPU = torch.device("cuda", 0) if torch.cuda.is_available() else None
 CPU = torch.device("cpu")
 needs_gpu = pytest.mark.skipif(GPU is None, reason="needs a GPU")
+needs_simulator = pytest.mark.skipif(bool(simulator.obstacle()), reason=simulator.obstacle())
+
+SIMULATED_SHARE = float(os.environ.get("FUSEDNLL_TEST_SIMULATED_SHARE", "0.1"))
+_SIMULATED_FILES = ("tests/test_",)  # Parity and accuracy. The training tests are about the engine.
 
 
 @contextlib.contextmanager
@@ -24,6 +33,18 @@ def changed(native, name, value):
         yield
     finally:
         setattr(native, name, before)
+
+
+def _without_a_gpu():
+    """The emulator if this is its run. Otherwise the simulator, for a seeded sample: each kind compiles."""
+    if emulator.LIBRARY:
+        return standing_in_for_the_gpu(emulator.EmulatedKernels())
+    test = os.environ["PYTEST_CURRENT_TEST"].rpartition(" ")[0]
+    if random.Random(test).random() >= SIMULATED_SHARE or not test.startswith(_SIMULATED_FILES):
+        pytest.skip("cuda: needs a GPU or the emulator, and is not in the simulator's sample")
+    if reason := simulator.obstacle():
+        pytest.skip(reason)
+    return simulator.simulated()
 
 
 @dataclass(frozen=True)
@@ -46,10 +67,12 @@ class BackendUnderTest:
 
     @contextlib.contextmanager
     def active(self):
-        if reason := selection.obstacle(self.name, self.device):
-            pytest.skip(f"{self.name}: {reason}")
-        _native.forget()
         with contextlib.ExitStack() as stack:
+            if self.name == "cuda" and self.emulated:
+                stack.enter_context(_without_a_gpu())
+            if reason := selection.obstacle(self.name, self.device):
+                pytest.skip(f"{self.name}: {reason}")
+            _native.forget()
             if self.instruction_set:
                 index = _native.instruction_sets.index(self.instruction_set)
                 stack.enter_context(changed(self.native, "instruction_set", index))

@@ -1,0 +1,116 @@
+// Where a thread's elements are in each operand, and the widest accesses that move them.
+//
+// An `Access` here is a gpu::Access whose fields are constants, so every test of one folds away.
+#pragma once
+
+#include "cuda/convert.cuh"
+
+namespace fusednll::cuda {
+
+// The kernel's words, with `Index` as the type of every index and offset.
+template <class Index>
+struct Arguments {
+  const uint64_t* words;
+
+  __device__ __forceinline__ Index operator[](int word) const { return words[word]; }
+  __device__ __forceinline__ char* pointer(int word) const { return reinterpret_cast<char*>(words[word]); }
+
+  template <class T>
+  __device__ __forceinline__ T number(int word) const {
+    return bit_cast<T>(static_cast<typename Format<T>::Bits>(words[word]));
+  }
+
+  template <class Access>
+  __device__ __forceinline__ char* row_start(Access access, Index row) const {
+    return pointer(access.data) +
+           uint64_t(offset(access.axes, access.row_axes, gpu::kAnySpacing, row)) * access.size;
+  }
+
+  // The column is `first + further`. Kept apart, a constant `further` becomes part of the instruction.
+  template <class Access>
+  __device__ __forceinline__ char* address(Access access, char* row_start, Index first,
+                                           Index further = 0) const {
+    if FUSEDNLL_KNOWN (access.column_axes <= 1 && access.spacing != gpu::kAnySpacing) {
+      const uint64_t step = access.spacing * access.size;
+      return row_start + first * step + further * step;
+    } else {
+      const int word = access.axes + (access.row_axes ? 3 * access.row_axes - 2 : 0);
+      return row_start +
+             uint64_t(offset(word, access.column_axes, access.spacing, first + further)) * access.size;
+    }
+  }
+
+ private:
+  // Terms may wrap around, but their sum does not.
+  __device__ __forceinline__ Index offset(int word, int axes, int spacing, Index index) const {
+    if (axes == 0) return 0;
+    Index offset = index * (spacing == gpu::kAnySpacing ? (*this)[word] : Index(spacing));
+    FUSEDNLL_UNROLL
+    for (int axis = 1; axis < axes; ++axis, word += 3) {
+      index = high_product(index, (*this)[word + 1]) >> static_cast<uint32_t>(words[word + 2]);
+      offset += index * (*this)[word + 3];
+    }
+    return offset;
+  }
+
+  static __device__ __forceinline__ uint32_t high_product(uint32_t a, uint32_t b) { return __umulhi(a, b); }
+  static __device__ __forceinline__ uint64_t high_product(uint64_t a, uint64_t b) { return __umul64hi(a, b); }
+};
+
+// The columns of a pack of N: pieces of `piece` neighbours, `stride` apart. Only the first `count` elements
+// are in the matrix. The other pieces repeat the first, so that reading and writing them needs no test.
+template <class Index, int N>
+struct Columns {
+  Index first, stride;
+  int piece, count;
+
+  __device__ __forceinline__ Index past_first(int element) const {
+    return (element < count ? element / piece * stride : 0) + element % piece;
+  }
+};
+
+template <class T, class Access>
+__device__ __forceinline__ T read_one(Access access, const char* from) {
+  auto run = run_of<false>(access);
+  run.load(from);
+  return run.template get<T>(0);
+}
+
+template <class T, class Index, class Access, int N>
+__device__ __forceinline__ Pack<Lane<T>, N> read_pack(Arguments<Index> arguments, Access access,
+                                                      char* row_start, Columns<Index, N> columns) {
+  const int length = N == 1 ? 1 : access.run, part = length == 1 ? 0 : access.part;
+  auto run = run_of<(N > 1)>(access);
+  Pack<Lane<T>, N> pack;
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < N; ++i) {
+    if (i % length == 0) {
+      run.load(arguments.address(access, row_start, columns.first, columns.past_first(i)) +
+               (access.part - part) * access.size);
+    }
+    pack.part[i] = run.template get<T>(length == 1 ? 0 : i % length * access.spacing + part);
+  }
+  return pack;
+}
+
+// An interleaved head's first part writes all of its parts.
+template <class Index, class Access, int N, class V>
+__device__ __forceinline__ void write_pack(Arguments<Index> arguments, Access access, char* row_start,
+                                           Columns<Index, N> columns, const V* results, int output) {
+  const int length = N == 1 ? 1 : access.run, parts = length == 1 ? 1 : access.spacing;
+  if (parts > 1 && access.part > 0) return;
+  typename V::Scalar values[N * gpu::kMaxInterleaved];
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < N * parts; ++i) {
+    values[i] = results[parts > 1 ? access.parts >> i % parts * 8 & 0xff : output].part[i / parts];
+  }
+  auto run = run_of<(N > 1)>(access);
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < N; i += length) {
+    run.set(values + i * parts);
+    run.store(arguments.address(access, row_start, columns.first, columns.past_first(i)) +
+              access.part * access.size);
+  }
+}
+
+}  // namespace fusednll::cuda

@@ -1,0 +1,157 @@
+#include "gpu/backend.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace py = pybind11;
+
+namespace fusednll::gpu {
+namespace {
+
+// Stands for a tensor that a later pass will have: aligned, and never read.
+char* const kForeseen = reinterpret_cast<char*>(4096);
+
+Problem with_upstream(Problem problem, char* data, DType dtype) {
+  const int slot = problem.formula.slots.upstream();
+  problem.sources[slot] = {data, 1, dtype};
+  problem.formula.sources |= 1u << slot;
+  return problem;
+}
+
+}  // namespace
+
+GpuBackend::GpuBackend(py::object kernels) : kernels_(kernels), stream_(kernels.attr("current_stream")) {
+  is_asynchronous = true;
+  // Below this the inputs should still be in L2 for backward, so a second pass is cheap. Not timed on a GPU.
+  one_pass_from = 1 << 20;
+  if (const py::object driver = kernels.attr("driver"); !driver.is_none()) {
+    driver_.emplace([&](const char* name) { return driver.attr("address")(name).cast<uintptr_t>(); },
+                    driver.attr("context").cast<uintptr_t>());
+  }
+}
+
+Appetite GpuBackend::appetite(const Problem& problem) {
+  const int32_t family = problem.formula.family;
+  if (const auto found = appetites_.find(family); found != appetites_.end()) return found->second;
+  const py::tuple answer = kernels_.attr("appetite")(family);
+  return appetites_[family] = {answer[0].cast<int64_t>(), answer[1].cast<int64_t>()};
+}
+
+uintptr_t GpuBackend::current_stream() const { return stream_().cast<uintptr_t>(); }
+
+uint64_t GpuBackend::capture(uintptr_t stream) {
+  if (driver_) return driver_->capture(stream);
+  return kernels_.attr("is_capturing")().cast<bool>() ? ++unnamed_captures_ : 0;
+}
+
+uint64_t GpuBackend::capture() {
+  const Driver::Current current(driver_ ? &*driver_ : nullptr);
+  return capture(current_stream());
+}
+
+bool GpuBackend::suits_one_pass(const Problem& problem) {
+  if (!(problem.spanned & ~problem.reduced)) return true;
+  if (!driver_ && capture()) return false;  // Backward could not tell that it is in the same capture.
+  Outputs gradients;
+  for (int slot = 0; slot < problem.formula.slots.parameters; ++slot) {
+    if (!problem.sources[slot].data) continue;
+    gradients.wanted |= 1u << gradient_of(slot);
+    gradients.tensors[gradient_of(slot)] = problem.sources[slot];
+  }
+  const Problem backward = with_upstream(problem, kForeseen, DType::kFloat32);
+  Launch launch;
+  for (Launches launches(backward, gradients, appetite(problem), 1); launches.next(launch);) {
+    if (!launches.rechecks_cheaply()) return false;
+  }
+  return true;
+}
+
+GpuBackend::Kernel* GpuBackend::find(const KernelKind& kind) {
+  const auto found = loaded_.find(bytes_of(kind));
+  return found == loaded_.end() ? nullptr : found->second.get();
+}
+
+// Loads the pass's kernels, and those of every way that its call may go later: one pass, two, or a failed
+// guess. So nothing compiles in the middle of training, or in a graph's capture.
+void GpuBackend::load(const Pass& pass, Appetite appetite) {
+  std::vector<KernelKind> kinds;
+  const auto add = [&](const Problem& problem, const Outputs& outputs) {
+    Launch launch{};
+    for (Launches launches(problem, outputs, appetite, NAN); launches.next(launch);) {
+      const auto is_same = [&](const KernelKind& other) { return bytes_of(other) == bytes_of(launch.kind); };
+      if (!find(launch.kind) && std::none_of(kinds.begin(), kinds.end(), is_same))
+        kinds.push_back(launch.kind);
+    }
+  };
+  add(pass.problem, pass.outputs);
+  if (pass.differentiated && pass.problem.reduction != Reduction::kNone) {
+    Outputs outputs;
+    pass.lay_out_gradients(outputs);
+    const uint32_t gradients = outputs.wanted;
+    const Strided& loss = outputs.tensors[kLoss] = pass.outputs.tensors[kLoss];
+    outputs.wanted = 1u << kLoss;
+    add(pass.problem, outputs);
+    outputs.wanted |= gradients;
+    add(with_upstream(pass.problem, nullptr, DType::kFloat32), outputs);
+    outputs.wanted = gradients;
+    add(with_upstream(pass.problem, kForeseen, loss.dtype), outputs);
+  }
+  if (kinds.empty()) return;
+
+  py::list wanted;
+  for (const KernelKind& kind : kinds) wanted.append(kind);
+  const py::list found = kernels_.attr("load")(wanted);
+  for (size_t i = 0; i < kinds.size(); ++i) {
+    auto kernel = std::make_unique<Kernel>(Kernel{std::string(bytes_of(kinds[i])), 0});
+    py::isinstance<py::int_>(found[i]) ? void(kernel->function = found[i].cast<uintptr_t>())
+                                       : void(kernel->launcher = found[i]);
+    const std::string_view key = kernel->kind;
+    loaded_.try_emplace(key, std::move(kernel));  // Another thread may have been quicker.
+  }
+}
+
+// Returns what must live until the kernel is in the stream.
+py::object GpuBackend::attach_workspace(Launch& launch, uintptr_t stream) {
+  if (!launch.partials) return {};
+  const bool may_share = driver_ && launch.tickets <= kMostTickets && !driver_->capture(stream);
+  const Driver::Scratch* scratch = may_share ? driver_->scratch(stream) : nullptr;
+  if (scratch && launch.partials <= Driver::kScratchPartials) {
+    launch.place_workspace(scratch->tickets, scratch->partials);
+    return {};
+  }
+  const int64_t own_tickets = scratch ? 0 : divide_up(launch.tickets, 2);  // In doubles.
+  py::object workspace = kernels_.attr("allocate")(own_tickets + launch.partials, own_tickets);
+  const uint64_t address = workspace.attr("data_ptr")().cast<uint64_t>();
+  launch.place_workspace(scratch ? scratch->tickets : address, address + own_tickets * sizeof(double));
+  return workspace;
+}
+
+void GpuBackend::start(const Kernel& kernel, Launch& launch, uintptr_t stream) const {
+  if (!kernel.launcher) return driver_->launch(kernel.function, launch.blocks, stream, launch.words);
+  py::tuple words(launch.kind.words);
+  for (int i = 0; i < launch.kind.words; ++i) {
+    PyTuple_SET_ITEM(words.ptr(), i, py::int_(static_cast<int64_t>(launch.words[i])).release().ptr());
+  }
+  kernel.launcher(launch.blocks, stream, words);
+}
+
+int32_t GpuBackend::run(const Pass& pass) {
+  const Driver::Current current(driver_ ? &*driver_ : nullptr);
+  const uintptr_t stream = current_stream();
+  const Appetite own = appetite(pass.problem);
+  Launch launch;
+  for (Launches launches(pass.problem, pass.outputs, own, pass.guess); launches.next(launch);) {
+    Kernel* kernel = find(launch.kind);
+    if (!kernel || (pass.differentiated && kernel->prepared != pass.differentiated)) {
+      load(pass, own);
+      (kernel = find(launch.kind))->prepared = pass.differentiated;
+    }
+    launch.words[kError] = reinterpret_cast<uintptr_t>(pass.error);
+    launch.words[kSeen] = reinterpret_cast<uintptr_t>(pass.seen);
+    const py::object workspace = attach_workspace(launch, stream);
+    start(*kernel, launch, stream);
+  }
+  return 0;
+}
+
+}  // namespace fusednll::gpu

@@ -1,0 +1,189 @@
+#include "gpu/launch.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "gpu/operands.h"
+
+namespace fusednll::gpu {
+namespace {
+
+// 16 bytes of the narrowest parameter, or of the narrowest tensor if all parameters are numbers.
+int64_t choose_pack(const Problem& problem, Appetite appetite) {
+  if (problem.in_double) return 2;
+  const Slots slots = problem.formula.slots;
+  int narrowest = 0;
+  for (int slot = 0; slot < slots.spanning() && !(narrowest && slot == slots.parameters); ++slot) {
+    const Strided& source = problem.sources[slot];
+    if (source.data) narrowest = std::min(size_of(source.dtype), narrowest ? narrowest : 4);
+  }
+  return std::clamp<int64_t>(16 / (narrowest ? narrowest : 4), 4, appetite.widest_pack);
+}
+
+// Division by multiplication needs the top bit clear.
+bool needs_wide_indices(const Problem& problem) {
+  constexpr int64_t kLimit = int64_t(1) << 31;
+  // An output reaches no further than its input, or than there are elements. Nor does a later pass's upstream
+  // gradient as a rule, so one that does is not foreseen.
+  bool wide = problem.elements >= kLimit;
+  for (int slot = 0; slot < problem.formula.slots.count(); ++slot) {
+    const Strided& source = problem.sources[slot];
+    int64_t extent = 0;
+    for (int dim = 0; source.data && dim < source.rank; ++dim)
+      extent += (source.size(dim) - 1) * source.stride(dim);
+    wide |= extent >= kLimit;
+  }
+  return wide;
+}
+
+}  // namespace
+
+// Row and column sums share a launch whenever strips of a whole step keep the workspace near its budget.
+Launches::Launches(const Problem& problem, const Outputs& outputs, Appetite appetite, double guess)
+    : problem_(problem),
+      outputs_(outputs),
+      guess_(guess),
+      step_{appetite.threads, choose_pack(problem, appetite)},
+      matrices_(problem, outputs.wanted, 2 * step_.threads * step_.pack, problem.spanned) {
+  matrices_.join_elementwise_outputs();
+}
+
+// The parameters decide, since their gradients are laid out like them and scattered stores cost the most.
+int64_t Launches::choose_piece(const Matrix& matrix) const {
+  int64_t piece = step_.pack;
+  if (matrix.column_sums) piece = std::min(piece, matrix.columns & -matrix.columns);
+  for (int slot = 0; slot < problem_.formula.slots.parameters; ++slot) {
+    if (!problem_.sources[slot].data || matrices_.sum_of(gradient_of(slot)) != Sum::kNone) continue;
+    Axis axes[kMaxAxes];
+    const int rank =
+        merge_axes(problem_, problem_.sources[slot], {matrix.column_dims, matrix.row_dims}, axes);
+    piece = longest_run(axes, rank, piece);
+  }
+  return piece;
+}
+
+bool Launches::next(Launch& launch) {
+  Matrix matrix;
+  if (!matrices_.next(matrix)) return false;
+  step_.piece = choose_piece(matrix);
+  const Blocks blocks = cut(matrices_, matrix, step_);
+  const Formula& formula = problem_.formula;
+  const Slots slots = formula.slots;
+
+  KernelKind& kind = launch.kind;
+  kind.formula = formula;
+  kind.formula.outputs = matrix.outputs;
+  kind.formula.sources &= ~(1u << slots.upstream());
+  kind.formula.sources |= uint32_t(kind.formula.wants_gradients()) << slots.upstream();
+  kind.in_double = problem_.in_double, kind.wide_indices = needs_wide_indices(problem_);
+  kind.walk = blocks.walk, kind.pack = step_.pack, kind.piece = step_.piece;
+  kind.words = kFloors + slots.parameters;
+  kind.witness = {};
+  std::fill_n(kind.operands, kind.operand_count(), Access{});
+
+  uint64_t* const words = launch.words;
+  std::fill_n(words, kOptions, 0);
+  words[kRows] = matrix.rows, words[kColumns] = matrix.columns;
+  words[kBlockRows] = blocks.block_rows, words[kBlockColumns] = blocks.block_columns;
+  words[kRowBlocks] = blocks.row_blocks, words[kColumnBlocks] = blocks.column_blocks;
+  words[kWidthBits] = blocks.width_bits;
+  words[kGradientScale] = number_word(mean_scale(problem_), kind.in_double);
+  words[kLossScale] = number_word(mean_scale(problem_), true);
+  for (int i = 0; i < kMaxOptions; ++i) words[kOptions + i] = number_word(formula.options[i], kind.in_double);
+  for (int i = 0; i < slots.parameters; ++i)
+    words[kFloors + i] = number_word(formula.floors[i], kind.in_double);
+  launch.blocks = blocks.count(), launch.tickets = launch.partials = 0;
+
+  // Forward prepares a reduced loss's backward, and cannot know how the upstream gradient will lie.
+  const bool is_reduced = problem_.reduction != Reduction::kNone;
+  const Dims kept = is_reduced ? problem_.spanned & ~problem_.reduced : 0;
+  OperandWriter writer(problem_, matrix, launch);
+  for (int slot = 0; slot < slots.count(); ++slot) {
+    const Strided& source = problem_.sources[slot];
+    if (!kind.formula.has(slot)) continue;
+    if (!source.data) writer.add_number(kind.operands[slot], source.value);
+    if (source.data) writer.add_elementwise(slot, source, slot == slots.upstream() ? kept : 0);
+  }
+  writer.settle_runs(0, slots.count());
+
+  for (int output = 0; output < slots.outputs(); ++output) {
+    if (!kind.formula.wants(output)) continue;
+    const Sum sum = matrices_.sum_of(output);
+    if (sum == Sum::kNone) {
+      writer.add_elementwise(kind.output_operand(output), outputs_.tensors[output]);
+      continue;
+    }
+    const Dims dims = sum == Sum::kPerRow ? matrix.row_dims : sum == Sum::kPerColumn ? matrix.column_dims : 0;
+    Access& access = kind.operands[kind.output_operand(output)];
+    writer.add_vector(access, outputs_.tensors[output], dims);
+    access.sum = sum;
+    words[access.partials = kind.words++] = launch.partials * sizeof(double);
+    if (blocks.parts(sum) > 1) launch.partials += blocks.parts(sum) * count(problem_, dims);
+  }
+  writer.settle_runs(kind.output_operand(0), kind.operand_count());
+  if (launch.partials) {
+    launch.tickets = 1 + (blocks.column_blocks > 1 ? blocks.row_blocks : 0) +
+                     (blocks.row_blocks > 1 ? blocks.column_blocks : 0);
+  }
+
+  const Strided& upstream = problem_.sources[slots.upstream()];
+  if (is_reduced && upstream.data && kind.formula.wants_gradients()) {
+    writer.add_vector(kind.witness, upstream, kept, kept);
+    add_recheck(matrix, blocks, launch);
+  }
+  return true;
+}
+
+void Launches::add_recheck(const Matrix& matrix, const Blocks& blocks, Launch& launch) {
+  constexpr int64_t kFewWitnesses = 1024;
+  const Dims kept = problem_.spanned & ~problem_.reduced;
+  const int64_t witnesses = count(problem_, kept);
+
+  // Blocks that share a partial sum must all do their part, or none.
+  int64_t own = kept == matrix.row_dims && blocks.column_blocks == 1   ? blocks.block_rows
+                : kept == matrix.column_dims && blocks.row_blocks == 1 ? blocks.block_columns
+                                                                       : 0;
+  if (launch.partials) own = 0;
+
+  // Enough thread blocks to recompute at a fair speed, but not so many that reading the witnesses shows.
+  const int64_t affordable = own ? kBusyBlocks : problem_.elements / witnesses / 4;
+  const int64_t started = std::clamp(affordable, kBusyBlocks / 8, kBusyBlocks / 2);
+  rechecks_cheaply_ = affordable >= started || witnesses <= kFewWitnesses;
+
+  // With no guess, the first block only takes a look for the next one.
+  const bool has_guess = guess_ == guess_;
+  const int64_t each = has_guess ? divide_up(blocks.count(), started) : 1;
+  launch.blocks = divide_up(blocks.count(), each);
+  launch.words[kGuess] = number_word(guess_, true);
+  launch.words[kBlocksEach] = each;
+  launch.words[kWitnesses] = has_guess ? witnesses : std::min(witnesses, kFewWitnesses);
+  launch.words[kWitnessesEach] = has_guess ? own * each : 0;
+}
+
+void Launch::place_workspace(uint64_t tickets_address, uint64_t partials_address) {
+  words[kTickets] = tickets_address;
+  for (int operand = kind.output_operand(0); operand < kind.operand_count(); ++operand) {
+    if (kind.operands[operand].partials) words[kind.operands[operand].partials] += partials_address;
+  }
+}
+
+std::string kernel_name(const KernelKind& kind, const std::string& family) {
+  uint64_t hash = 0xcbf29ce484222325;  // FNV-1a, which unlike std::hash is the same in every build.
+  for (const unsigned char byte : bytes_of(kind)) hash = (hash ^ byte) * 0x100000001b3;
+  char digits[17];
+  std::snprintf(digits, sizeof digits, "%016llx", static_cast<unsigned long long>(hash));
+  return "fusednll_" + family + "_" + digits;
+}
+
+std::string kernel_definition(const KernelKind& kind, const std::string& family) {
+  std::string text = "FUSEDNLL_KERNEL(" + kernel_name(kind, family) + ", " + family;
+  const std::string_view bytes = bytes_of(kind);
+  for (size_t byte = 0; byte < bytes.size(); byte += sizeof(int32_t)) {
+    int32_t value;
+    std::memcpy(&value, bytes.data() + byte, sizeof value);
+    text += ", " + std::to_string(value);
+  }
+  return text + ")";
+}
+
+}  // namespace fusednll::gpu

@@ -1,0 +1,57 @@
+"""What csrc/gpu asks of Python, for the CUDA and the Triton backend alike: kernels, a stream and memory."""
+
+import abc
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import torch
+
+from fusednll import _native
+from fusednll.backends.gpu.driver import Driver
+from fusednll.families import FAMILIES, Family
+
+Launcher: TypeAlias = Callable[[int, int, tuple[int, ...]], object]
+"""Takes the number of blocks, the stream and the kernel's words."""
+
+
+def family_of(index: int) -> Family:
+    return FAMILIES[_native.families[index]]
+
+
+class Kernels(abc.ABC):
+    """One compiler's kernels for one device, which is the CPU where they are simulated or interpreted."""
+
+    threads = 128  # In a block.
+
+    def __init__(self, device: torch.device, driver: Driver | None) -> None:
+        self.device, self.driver = device, driver
+        self.current_stream: Callable[[], int] = (
+            functools.partial(torch._C._cuda_getCurrentRawStream, device.index)
+            if device.type == "cuda"
+            else int
+        )
+
+    @abc.abstractmethod
+    def load(self, kinds: Sequence[_native.KernelKind]) -> list[int] | list[Launcher]:
+        """For each kind, a function for the driver to launch, or else a launcher of its own."""
+
+    def appetite(self, family: int) -> tuple[int, int]:
+        """The threads in a block, and the most elements that one of them takes in a step."""
+        declared = family_of(family)
+        # The formulas that are too long to trace also have no registers for 8 elements.
+        return self.threads, 16 if declared.name == "given" else 8 if declared.traceable else 4
+
+    def allocate(self, doubles: int, zeroed: int) -> torch.Tensor:
+        """A workspace whose first `zeroed` values are 0."""
+        workspace = torch.empty(doubles, dtype=torch.float64, device=self.device)
+        if zeroed:
+            workspace[:zeroed].zero_()
+        return workspace
+
+    def is_capturing(self) -> bool:
+        """Asked only where there is no driver."""
+        if self.device.type != "cuda":
+            return False
+        with torch.cuda.device(self.device):
+            return torch.cuda.is_current_stream_capturing()

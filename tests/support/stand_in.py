@@ -1,0 +1,22 @@
+"""Makes the cuda backend take CPU tensors, with something else in the GPU's place."""
+
+import contextlib
+from unittest import mock
+
+from fusednll import _native
+from fusednll.backends import cuda, selection
+
+
+@contextlib.contextmanager
+def standing_in_for_the_gpu(kernels):
+    """For the whole process, since backward may run on another thread. CPU tensors take it by default."""
+    backend = _native.GpuBackend(kernels)
+    with (
+        mock.patch.multiple(cuda, obstacle=lambda device: "", open=lambda device: backend),
+        mock.patch.dict(selection.PREFERRED, cpu=("cuda",)),
+    ):
+        selection.forget()
+        try:
+            yield backend
+        finally:
+            selection.forget()

@@ -1,0 +1,166 @@
+"""What the cuda backend launches, and when it loads kernels. The simulator stands in for the GPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import statsmodels.api as sm
+import torch
+from torch.testing import assert_close
+
+import fusednll as fn
+from fusednll import _native
+from fusednll.backends import selection
+from tests.simulator import simulated, simulated_driver
+from tests.support.backends import needs_simulator
+from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
+
+pytestmark = needs_simulator
+H100_MULTIPROCESSORS = 132
+LARGE = (32, 40, 1000)  # Takes one pass.
+
+
+def leaf(*shape):
+    return (torch.rand(shape) + 0.5).requires_grad_()
+
+
+def step(loss, *leaves, scale=1.0):
+    return torch.autograd.grad(loss, leaves, torch.full_like(loss, scale))
+
+
+class TorchOperations(torch.profiler.profile):
+    """Those that would be launches on a GPU."""
+
+    def names(self):
+        harmless = ("empty", "as_strided", "view", "detach")
+        names = {event.name for event in self.events() if event.name.startswith("aten::")}
+        return {name for name in names if not any(word in name for word in harmless)}
+
+
+@pytest.mark.parametrize("shape", [LARGE, (8, 40, 100)], ids=["one_pass", "two_passes"])
+@pytest.mark.parametrize("masked", [False, True], ids=["plain", "masked"])
+@pytest.mark.parametrize(
+    ("std", "dim"),
+    [("full", None), ("full", -1), ("column", -1), ("row", 0), ("channel", (1, 2)), ("scalar", None)],
+    ids=str,
+)
+def test_a_step_takes_three_launches_and_one_more_to_count(shape, masked, std, dim):
+    own = {"full": shape, "column": shape[2:], "row": (*shape[:2], 1), "channel": (shape[1], 1), "scalar": ()}
+    loc, std, target, mask = leaf(*shape), leaf(*own[std]), torch.rand(shape), torch.rand(shape) < 0.7
+    upstream = torch.ones(target.sum(dim).shape)
+    with simulated(sample=True) as launches:
+        for _ in range(2):  # The first call also makes the buffers that the kernels report to.
+            launches.clear()
+            with TorchOperations() as others:
+                loss = fn.nll(fn.Normal(loc, std=std), target, mask=mask if masked else None, dim=dim)
+                torch.autograd.grad(loss, (loc, std), upstream)
+    assert 2 + masked <= len(launches) <= 3 + masked
+    assert others.names() == set()
+
+
+@pytest.mark.parametrize("dim", [None, -1])
+def test_a_correct_guess_starts_few_blocks_that_do_next_to_nothing(dim):
+    x = leaf(4096, 4096)
+    with simulated(sample=True) as launches:
+        step(fn.nll(fn.Poisson(fn.Exp(x)), x.detach(), dim=dim, constant="drop"), x)
+    forward, backward = launches
+    assert backward.blocks <= 4 * H100_MULTIPROCESSORS < forward.blocks
+    assert backward.instructions < x.numel() / 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("columns", [24, 1000, 4097, 50_000])
+def test_column_sums_fill_an_h100(dtype, columns):
+    x, var = (leaf(rows, columns).to(dtype) for rows in (2**24 // columns, 1))
+    with simulated(sample=True) as launches:
+        fn.gaussian_nll_loss(x, x.detach(), var)
+    assert launches[0].blocks >= 4 * H100_MULTIPROCESSORS
+
+
+def _masked(head, target, dim):
+    loc, raw = fn.chunk(head, 2)
+    return fn.nll(
+        fn.Laplace(loc, fn.Softplus(raw, floor=head.numel() ** -0.5)), target, mask=target > 0.3, dim=dim
+    )
+
+
+@pytest.mark.parametrize("dim", [None, -1])
+def test_the_first_forward_loads_all_that_training_will_need(dim):
+    with simulated_driver() as driver:
+        head = leaf(5, 32)
+        _masked(head, torch.rand(5, 16), dim)
+        loaded = list(driver.loaded)
+        backend = selection.resolve("cuda", head.device)
+        for rows, backend.one_pass_from, scale in [
+            (7, 0, 1),
+            (300, 0, 0.3),
+            (9, 0, 2),
+            (2, 0, 2),
+            (40, 2**62, 1),
+        ]:
+            head = leaf(rows, 16 * rows)
+            loss = _masked(head, torch.rand(rows, 8 * rows), dim)
+            torch.autograd.grad(loss.sum() * scale if rows % 2 else loss.mean(), head)
+        assert driver.loaded == loaded
+
+
+def _captured_step(driver, x, upstream, separately):
+    with driver.capturing() as forward:
+        loss = fn.poisson_nll_loss(x, x.detach())
+        if not separately:
+            return (forward,), torch.autograd.grad(loss, x, upstream)
+    with driver.capturing() as backward:
+        return (forward, backward), torch.autograd.grad(loss, x, upstream)
+
+
+@pytest.mark.parametrize("separately", [False, True], ids=["one_graph", "two_graphs"])
+def test_a_replayed_backward_follows_its_upstream_gradient(separately):
+    x, upstream = leaf(20_000), torch.ones(())
+    with simulated_driver() as driver:
+        selection.resolve("cuda", x.device).one_pass_from = 0
+        step(fn.poisson_nll_loss(x, x.detach()), x)
+        graphs, (gradient,) = _captured_step(driver, x, upstream, separately)
+        graphs[0]()
+        for value in (0.3, 1.0, 0.3):
+            upstream.fill_(value)
+            graphs[-1]()
+            assert_close(gradient * len(x), value * (x.exp() - x).detach())
+
+
+def test_a_whole_captured_step_still_takes_one_pass():
+    x = leaf(2**20)
+    with simulated_driver(sample=True) as driver:
+        step(fn.poisson_nll_loss(x, x.detach()), x)
+        (replay,), _ = _captured_step(driver, x, torch.ones(()), separately=False)
+        replay()
+    assert driver.launches[-1].instructions < len(x)
+
+
+def test_a_thread_with_no_context_gets_one_and_the_same_bits():
+    x = torch.rand(300, 70)
+
+    def run(_=None):
+        return loss_and_gradients(fn.gaussian_nll_loss, x, x.flip(0), x[:1] + 1)
+
+    with simulated(), ThreadPoolExecutor(2) as pool:
+        expected = run()
+        _native.forget()
+        for found in pool.map(run, range(3)):
+            assert_same_bits(found, expected)
+
+
+def test_the_demos_loss_and_gradient():
+    visits = sm.datasets.randhie.load_pandas()
+    covariates = torch.tensor(sm.add_constant(visits.exog).to_numpy(), dtype=torch.float32)
+    counts = torch.tensor(visits.endog.to_numpy(), dtype=torch.float32)
+    fitted = sm.GLM(visits.endog, sm.add_constant(visits.exog), family=sm.families.Poisson()).fit()
+    log_rate = covariates @ torch.tensor(fitted.params.to_numpy(), dtype=torch.float32)
+
+    def loss(log_rate):
+        return fn.poisson_nll_loss(log_rate, counts, full=True)
+
+    with simulated() as launches:
+        found = loss_and_gradients(loss, log_rate)
+    assert len(launches) == 2
+    assert found[0].item() * len(counts) == pytest.approx(62177.983, rel=1e-6)
+    assert_near(found, on_reference(loss, log_rate))
+    assert (covariates.T @ found[1]).abs().max() < 1e-5, "the fit is the minimum"
