@@ -36,12 +36,26 @@ pybind11_add_module(_native NO_EXTRAS
   csrc/python/tensor.cpp)
 target_link_libraries(_native PRIVATE gpu_launches OpenMP::OpenMP_CXX)
 
+file(GLOB family_headers CONFIGURE_DEPENDS csrc/families/*.h)
+list(FILTER family_headers EXCLUDE REGEX "/all[.]h$")
+
 function(add_cpu_kernel isa)
-  add_library(cpu_${isa} OBJECT csrc/cpu/kernel.cpp)
-  target_compile_definitions(cpu_${isa} PRIVATE FUSEDNLL_ISA=${isa})
-  # GCC's own AVX-512 headers set off its uninitialised-variable warnings.
-  target_compile_options(cpu_${isa} PRIVATE -Wno-uninitialized -Wno-maybe-uninitialized ${ARGN})
-  target_link_libraries(_native PRIVATE cpu_${isa})
+  add_library(cpu_${isa} OBJECT csrc/cpu/kernel.cpp csrc/cpu/find_loops.cpp)
+  set(targets cpu_${isa})
+  # Families compile apart: in parallel, and only when they change.
+  foreach(header ${family_headers})
+    cmake_path(GET header STEM family)
+    add_library(cpu_${isa}_${family} OBJECT csrc/cpu/formula_loop.cpp)
+    target_compile_definitions(cpu_${isa}_${family} PRIVATE
+      FUSEDNLL_FAMILY=${family} FUSEDNLL_FAMILY_HEADER="families/${family}.h")
+    list(APPEND targets cpu_${isa}_${family})
+  endforeach()
+  foreach(target ${targets})
+    target_compile_definitions(${target} PRIVATE FUSEDNLL_ISA=${isa})
+    # GCC's own AVX-512 headers set off its uninitialised-variable warnings.
+    target_compile_options(${target} PRIVATE -Wno-uninitialized -Wno-maybe-uninitialized ${ARGN})
+  endforeach()
+  target_link_libraries(_native PRIVATE ${targets})
 endfunction()
 
 # The baseline comes first, so that the linker keeps its copy of any inline function that they share.

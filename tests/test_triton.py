@@ -12,7 +12,6 @@ import pytest
 import torch
 
 import fusednll as fn
-from fusednll.families import FAMILIES
 from tests.support.backends import KERNELS
 
 TRITON = next(kernel for kernel in KERNELS if kernel.name == "triton")
@@ -52,10 +51,6 @@ print(obstacle(torch.device("cpu")))
     assert other_device == "the tensors are on meta"
     assert "Triton is not installed" in missing
     assert "TRITON_INTERPRET=1" in compiled
-
-
-def test_every_family_has_a_function(launches):
-    assert sorted(launches.families.__all__) == sorted(FAMILIES)
 
 
 @pytest.mark.parametrize(

@@ -2,40 +2,51 @@
 // the family's formula, and the upstream gradient.
 #pragma once
 
-#include "families/all.h"
+#include "core/family.h"
 
 namespace fusednll {
 
-// Turns `factor` into NaN where `value` is negative, and reports it.
+// Lowers `margin` below 0 where `value` is outside the domain.
+template <class V>
+FUSEDNLL_INLINE V narrow_margin(V margin, V value, Domain domain) {
+  if (domain.has_low()) margin = at_most(margin, domain.low == 0 ? value : value - domain.low);
+  if (domain.has_high()) margin = at_most(margin, domain.high - value);
+  return margin;
+}
+
+// Turns `factor` into NaN where `value` is outside the domain, and reports it.
 template <class F, class V>
-FUSEDNLL_INLINE void require_non_negative(V value, int source, const Formula& formula, V& factor,
-                                          int32_t& error) {
-  // Outside the drop-ins -inf is an overflow like any other, which a gradient scaler must get to see.
-  const auto negative = (value < 0) & (value >= (F::kDropIn ? -INFINITY : -V::kHuge));
-  factor = select(value < 0, NAN, factor);
-  if (any(negative)) error = error_code(formula.family, source);
+FUSEDNLL_INLINE void require_inside(V value, Domain domain, int slot, const Formula& formula, V& factor,
+                                    int32_t& error) {
+  const auto outside = narrow_margin(V(0), value, domain) < 0;
+  factor = select(outside, NAN, factor);
+  // Outside the drop-ins an infinity is an overflow like any other, which a gradient scaler must get to see.
+  if (any(F::kDropIn ? outside : outside & (abs(value) <= V::kHuge)))
+    error = error_code(formula.family, slot);
 }
 
 template <class F, class V>
 FUSEDNLL_INLINE Parameter<V> link_parameter(const Formula& formula, int i, V raw,
                                             Memo<typename V::Scalar> memo) {
+  if (F::kDropIn) return {raw, {}, memo};
+  const Link link = formula.links[i];
   return {raw,
-          formula.has(i),
-          F::kDropIn ? Link::kIdentity : formula.links[i],
-          formula.has_floor(i),
-          formula.floors[i],
+          {link == Link::kExp, link == Link::kSoftplus, formula.has_floor(i), formula.has_small_floor(i),
+           formula.floors[i]},
           memo};
 }
 
-template <class T>
+template <class F, class T>
 struct Memos {
-  Memo<T> of_parameter[kMaxParameters];
+  Memo<T> of_parameter[F::kParameters];
 };
 
-// `load(source)` gives a pack of a source, and `store(output, pack)` takes each wanted output.
-template <class F, class V, class Load, class Store>
-FUSEDNLL_INLINE void evaluate_pack(const Formula& formula, V gradient_scale, Load load, Store store,
-                                   int32_t& error, const Memos<typename V::Scalar> memos = {}) {
+// `load(slot)` gives a pack of a source, and `store(output, pack)` takes each wanted output.
+// Returns false, with nothing stored, if `detours` missed one.
+template <class F, class V, class Load, class Store, class Detours = TakeDetours>
+FUSEDNLL_INLINE bool evaluate_pack(const Formula& formula, V gradient_scale, Load load, Store store,
+                                   int32_t& error, const Memos<F, typename V::Scalar> memos = {},
+                                   Detours detours = {}, bool upstream_may_be_zero = true) {
   constexpr Slots kSlots{F::kParameters};
   constexpr int kTarget = kSlots.target(), kMask = kSlots.mask(), kWeight = kSlots.weight();
   constexpr int kDenominator = kSlots.denominator();
@@ -55,26 +66,29 @@ FUSEDNLL_INLINE void evaluate_pack(const Formula& formula, V gradient_scale, Loa
     // A dropped element gets harmless values, which raise no error and take no slow path.
     weight = select(kept, weight, 0);
     FUSEDNLL_UNROLL
-    for (int i = 0; i < F::kInputs; ++i) inputs[i] = select(kept, inputs[i], 1);
+    for (int i = 0; i < F::kInputs; ++i) inputs[i] = select(kept, inputs[i], F::domain(i).stand_in);
   }
 
   // `factor` is the element's share of the result, or NaN if it holds a value that must not pass unnoticed.
   V factor = weight;
   if (weighted && formula.has(kDenominator)) factor = weight / load(kDenominator);
   const auto is_bounded = [&](int i) FUSEDNLL_INLINE_LAMBDA {
-    return (F::kNonNegative >> i & 1) && (F::kDropIn || i == kTarget || formula.links[i] == Link::kIdentity);
+    return (F::domain(i).has_low() || F::domain(i).has_high()) &&
+           (F::kDropIn || i == kTarget || formula.links[i] == Link::kIdentity);
   };
-  V lowest = weighted ? at_most(V(0), weight) : 0;
+  V margin = weighted ? at_most(V(0), weight) : 0;
+  bool has_bounds = weighted;
   FUSEDNLL_UNROLL
   for (int i = 0; i < F::kInputs; ++i) {
-    if (is_bounded(i)) lowest = at_most(lowest, inputs[i]);
+    has_bounds |= is_bounded(i);
+    if (is_bounded(i)) margin = narrow_margin(margin, inputs[i], F::domain(i));
     if (F::kFiniteInputs) factor = fma(inputs[i], 0, factor);  // NaN if the input is not finite.
   }
-  if ((F::kNonNegative || !F::kDropIn) && FUSEDNLL_RARELY(any(lowest < 0))) {
-    require_non_negative<F>(weight, kWeight, formula, factor, error);
+  if (has_bounds && FUSEDNLL_RARELY(detours.take(margin < 0))) {
+    require_inside<F>(weight, {0, kUnbounded, 0}, kWeight, formula, factor, error);
     FUSEDNLL_UNROLL
     for (int i = 0; i < F::kInputs; ++i) {
-      if (is_bounded(i)) require_non_negative<F>(inputs[i], i, formula, factor, error);
+      if (is_bounded(i)) require_inside<F>(inputs[i], F::domain(i), i, formula, factor, error);
     }
   }
 
@@ -83,18 +97,27 @@ FUSEDNLL_INLINE void evaluate_pack(const Formula& formula, V gradient_scale, Loa
   for (int i = 0; i < F::kParameters; ++i) {
     parameters[i] = link_parameter<F>(formula, i, inputs[i], memos.of_parameter[i]);
   }
-  const Terms<V> terms = F::evaluate(parameters, inputs[kTarget], formula);
+  Terms<V, F::kInputs> terms = F::terms(parameters, inputs[kTarget], formula, detours);
+  if (FUSEDNLL_RARELY(detours.missed_one())) return false;
 
   const auto store_kept = [&](int output, V term) FUSEDNLL_INLINE_LAMBDA {
     store(output, weighted ? select(kept, term * factor, 0) : term * factor);
   };
   if (formula.wants_loss()) store_kept(kLoss, terms.loss);
-  if (!formula.wants_gradients()) return;
-  factor = factor * (load(kSlots.upstream()) * gradient_scale);
+  if (!formula.wants_gradients()) return true;
+  const V upstream = load(kSlots.upstream());
+  factor = factor * (upstream * gradient_scale);
+  // An element that nothing depends on adds exactly 0, even where its gradient is not finite.
+  if (!F::kDropIn && upstream_may_be_zero && FUSEDNLL_RARELY(any(upstream == 0))) {
+    factor = select(upstream == 0, 0, factor);
+    FUSEDNLL_UNROLL
+    for (V& gradient : terms.gradient) gradient = select(upstream == 0, 0, gradient);
+  }
   FUSEDNLL_UNROLL
   for (int i = 0; i < F::kInputs; ++i) {
     if (formula.wants_gradient(i)) store_kept(gradient_of(i), terms.gradient[i]);
   }
+  return true;
 }
 
 }  // namespace fusednll

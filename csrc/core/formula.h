@@ -46,13 +46,17 @@ struct FormulaKind {
   Constant constant;
   Link links[kMaxParameters];
   uint32_t floored;           // A bit for each parameter whose floor is not 0.
-  uint32_t positive_options;  // A bit for each option that is a positive normal number in the compute type.
+  uint32_t small_floors;      // A bit for each of those that is below kSmallFloor.
+  uint32_t positive_options;  // A bit for each option that is positive, and not subnormal even in float32.
   uint32_t ignore_nan;
   uint32_t sources;  // A bit for each slot that is filled.
   uint32_t outputs;  // A bit for each output that is wanted.
 
   FUSEDNLL_INLINE constexpr bool has(int slot) const { return sources >> slot & 1; }
   FUSEDNLL_INLINE constexpr bool has_floor(int parameter) const { return floored >> parameter & 1; }
+  FUSEDNLL_INLINE constexpr bool has_small_floor(int parameter) const {
+    return small_floors >> parameter & 1;
+  }
   FUSEDNLL_INLINE constexpr bool is_positive(int option) const { return positive_options >> option & 1; }
   FUSEDNLL_INLINE constexpr bool wants(int output) const { return outputs >> output & 1; }
   FUSEDNLL_INLINE constexpr bool wants_loss() const { return wants(kLoss); }
@@ -63,6 +67,19 @@ struct FormulaKind {
 struct Formula : FormulaKind {
   double floors[kMaxParameters];
   double options[kMaxOptions];  // In the order of the family's declaration.
+
+  static constexpr double kSmallFloor = 1e-20;  // As in fusednll/formulas/mathematics/links.py.
+
+  // These two are for a Formula that started as zeros.
+  FUSEDNLL_INLINE constexpr void set_floor(int parameter, double floor) {
+    floors[parameter] = floor;
+    floored |= uint32_t(floor != 0) << parameter;
+    small_floors |= uint32_t(floor != 0 && floor < kSmallFloor) << parameter;
+  }
+  FUSEDNLL_INLINE constexpr void set_option(int option, double value) {
+    options[option] = value;
+    positive_options |= uint32_t(value >= 0x1p-126) << option;
+  }
 };
 
 // What a kernel reports for a value in `slot` that is outside its domain. Never 0.

@@ -4,9 +4,11 @@
 #ifdef __CUDACC__
 #define FUSEDNLL_INLINE __host__ __device__ __forceinline__
 #define FUSEDNLL_INLINE_LAMBDA
+#define FUSEDNLL_SELDOM FUSEDNLL_INLINE
 #else
 #define FUSEDNLL_INLINE inline __attribute__((always_inline))
 #define FUSEDNLL_INLINE_LAMBDA __attribute__((always_inline))
+#define FUSEDNLL_SELDOM inline __attribute__((noinline, const))
 #endif
 
 // Arrays stay in registers only if every loop over them is unrolled.

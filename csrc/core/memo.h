@@ -1,6 +1,6 @@
 // Terms in one parameter alone, which a loop may keep for the elements that share a broadcast value.
 //
-// A formula marks such a term with `Parameter::once`. An empty Memo makes that a plain call.
+// A family's header takes such a term through `Parameter::once`. An empty Memo makes that a plain call.
 #pragma once
 
 #include "core/macros.h"
@@ -8,8 +8,10 @@
 
 namespace fusednll {
 
-// The last two are the family's to use: one for its loss, and one for its gradients.
-enum Term : int { kValue, kSlope, kInverse, kLog, kLogSlope, kLossTerm, kGradientTerm, kTermCount };
+// The terms that every parameter has. The family's own are numbered after them.
+enum Term : int { kValue, kSlope, kInverse, kLog, kLogSlope, kCommonTerms };
+constexpr int kFamilyTerms = 5;
+constexpr int kTermCount = kCommonTerms + kFamilyTerms;
 
 template <class T>
 struct Memo {
@@ -21,7 +23,7 @@ struct Memo {
   uint32_t* recorded = nullptr;  // If set, computed terms are written to `values` and get their bit here.
 
   template <class V, class Compute>
-  FUSEDNLL_INLINE V recall(Term term, Compute compute) const {
+  FUSEDNLL_INLINE V recall(int term, Compute compute) const {
     if (known >> term & 1) return V::load(values + term * kPitch);
     const V result = compute();
     if (recorded) {

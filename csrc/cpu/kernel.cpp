@@ -2,6 +2,7 @@
 #include "cpu/kernel.h"
 
 #include <memory>
+#include <new>
 
 #include "cpu/shared_terms.h"
 #include "cpu/sums.h"
@@ -12,14 +13,9 @@ namespace {
 template <class T>
 class Worker {
  public:
-  explicit Worker(const Launch& launch) : launch_(launch), ahead_(launch.grid) {
-    Families::visit(launch.formula.family, [&](auto family) {
-      using F = decltype(family);
-      evaluate_ = choose_tile_function<F, T, /*kHasTerms=*/false>(launch);
-      evaluate_with_terms_ = choose_tile_function<F, T, /*kHasTerms=*/true>(launch);
-      parameters_ = F::kParameters;
-      for (int i = 0; i < parameters_; ++i) terms_[i].start(launch, i, record_terms<F, T>);
-    });
+  explicit Worker(const Launch& launch)
+      : launch_(launch), loops_(find_loops<T>(launch)), ahead_(launch.grid) {
+    for (int i = 0; i < launch.formula.slots.parameters; ++i) terms_[i].start(launch, i, loops_.record_terms);
     for (int source = 0; source < launch_.formula.slots.count(); ++source) {
       streams_.sources[source] = readers_[source].start(launch.sources[source], launch.grid);
     }
@@ -64,7 +60,7 @@ class Worker {
       streams_.sources[source] = readers_[source].read(first, count, next, ahead_);
     }
     bool has_terms = false;
-    for (int i = 0; i < parameters_; ++i) {
+    for (int i = 0; i < launch_.formula.slots.parameters; ++i) {
       streams_.terms[i] = terms_[i].find(readers_[i], streams_.sources[i], first, count);
       has_terms |= streams_.terms[i].known != 0;
     }
@@ -83,7 +79,7 @@ class Worker {
     }
 
     streams_.ahead = ahead_.share_among((count - 1) / kWidth<T> + 1);
-    const TileResult result = (has_terms ? evaluate_with_terms_ : evaluate_)(launch_, streams_, count);
+    const TileResult result = (has_terms ? loops_.with_terms : loops_.plain)(launch_, streams_, count);
     error_ = result.error > error_ ? result.error : error_;
 
     if (launch_.outputs[kLoss].sum == Sum::kTotal) sums_[kLoss].add_to_total(result.loss);
@@ -96,8 +92,7 @@ class Worker {
   }
 
   const Launch& launch_;
-  TileFunction evaluate_ = nullptr, evaluate_with_terms_ = nullptr;
-  int parameters_ = 0;
+  const FormulaLoops<T> loops_;
   int32_t error_ = 0;
   TileStreams streams_{};
   PrefetchList ahead_;
@@ -113,7 +108,10 @@ int32_t run_blocks(const Launch& launch, int64_t begin, int64_t end) {
   struct alignas(Worker<T>) Memory {
     char bytes[sizeof(Worker<T>)];
   };
-  thread_local const std::unique_ptr<Memory> memory(new Memory);
+  thread_local std::unique_ptr<Memory> memory;
+  // An exception cannot leave an OpenMP thread.
+  if (!memory) memory.reset(new (std::nothrow) Memory);
+  if (!memory) return cpu::kOutOfMemory;
   Worker<T>& worker = *new (memory->bytes) Worker<T>(launch);
   for (int64_t block = begin; block < end; ++block) worker.run(launch.grid.block(block));
   return worker.error();

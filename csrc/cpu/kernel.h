@@ -8,8 +8,10 @@ namespace fusednll::cpu {
 constexpr Tiling kTiling{/*pack=*/1,     /*tile=*/1024,      /*strip=*/2048,
                          /*grain=*/8192, /*max_blocks=*/256, /*band=*/16};
 
+constexpr int32_t kOutOfMemory = INT32_MAX;  // Above every `error_code`.
+
 struct Kernel {
-  // Runs blocks [begin, end) and returns an `error_code`, or 0.
+  // Runs blocks [begin, end) and returns an `error_code`, kOutOfMemory, or 0.
   int32_t (*run_blocks)(const Launch& launch, int64_t begin, int64_t end);
   void (*add_partials)(const Launch& launch, const Output& output);
 };

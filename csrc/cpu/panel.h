@@ -34,7 +34,7 @@ class Panel {
     int axis = 0;
     while (axis < view.rank && view.axes[axis].stride != 1) pitch_ *= view.axes[axis++].size;
     if (axis == view.rank || pitch_ < kBand || view.axes[axis].size < kBand) return false;
-    lap_ = view.axes[axis].size;
+    adjacent_rows_ = view.axes[axis].size;
     all_rows_ = grid.rows * grid.columns / pitch_;
     rows_ = top_ = left_ = 0;
     const bool by_strips = grid.in_strips();
@@ -64,10 +64,10 @@ class Panel {
   void fill(const View& view) {
     const int64_t step = view.axes[0].stride, run_step = view.axes[1].stride;
     for (int done = 0; done < rows_;) {
-      const int64_t row = top_ + done, left_in_lap = lap_ - row % lap_;
-      const int rows = smaller(left_in_lap, smaller(rows_ - done, kBand));
+      const int64_t row = top_ + done, adjacent_left = adjacent_rows_ - row % adjacent_rows_;
+      const int rows = smaller(adjacent_left, smaller(rows_ - done, kBand));
       // A square that would pass an edge moves back instead, and some of it goes unused or is written twice.
-      const int skipped = kBand - smaller(left_in_lap, kBand);
+      const int skipped = kBand - smaller(adjacent_left, kBand);
       for_each_stretch(view, row * pitch_ + left_, width_, [&](int64_t offset, int runs, int length, int at) {
         for (int run = 0; run < runs; ++run) {
           for (int i = 0; i < length; ++i) offsets_[at++] = offset + run * run_step + i * step - skipped;
@@ -110,7 +110,7 @@ class Panel {
   }
 
   int64_t pitch_, all_rows_;
-  int64_t lap_;  // How many rows in a row are neighbours in memory.
+  int64_t adjacent_rows_;  // How many rows in a row are neighbours in memory.
   int64_t top_, left_, rows_, width_;
   int64_t offsets_[kTile];
   alignas(64) T values_[kBand * (kTile + kBand)];

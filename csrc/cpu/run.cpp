@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <new>
 
 namespace fusednll {
 
@@ -86,6 +87,7 @@ int32_t run(const Launch& launch, const Kernel& kernel, int threads) {
     }
   }
 
+  if (error == kOutOfMemory) throw std::bad_alloc();
   for (int output = 0; output < outputs; ++output) {
     if (launch.outputs[output].parts > 1) kernel.add_partials(launch, launch.outputs[output]);
   }

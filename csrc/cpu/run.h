@@ -16,7 +16,7 @@ struct InstructionSet {
 // Those that were built and that this processor has, best first.
 const std::vector<InstructionSet>& instruction_sets();
 
-// Returns an `error_code`, or 0.
+// Returns an `error_code`, or 0. Throws std::bad_alloc if a thread cannot get its buffers.
 int32_t run(const Launch& launch, const Kernel& kernel, int threads);
 
 }  // namespace fusednll::cpu

@@ -3,6 +3,7 @@
 // The formula's own code computes them, so the bits are the same with and without.
 #pragma once
 
+#include "core/memo.h"
 #include "cpu/formula_loop.h"
 #include "cpu/source.h"
 

@@ -1,35 +1,28 @@
-// The families that the kernels are built for.
+// Written by tools/write_headers.py from fusednll/families. Edit that, not this.
+//
+// The families that have kernels. Each module here declares one, or a few forms of one.
 #pragma once
 
-#include "families/dropins.h"
+#include "core/family_list.h"
 #include "families/exponential.h"
 #include "families/gamma.h"
+#include "families/gaussian_nll.h"
 #include "families/given.h"
 #include "families/laplace.h"
 #include "families/negative_binomial.h"
-#include "families/normal.h"
+#include "families/normal_std.h"
+#include "families/normal_var.h"
 #include "families/poisson.h"
+#include "families/poisson_nll_log_input.h"
+#include "families/poisson_nll_rate_input.h"
 #include "families/student_t.h"
 #include "families/von_mises.h"
 
 namespace fusednll {
 
-template <class... Members>
-struct FamilyList {
-  template <class Visitor>
-  static void for_each(Visitor visitor) {
-    (visitor(Members{}), ...);
-  }
-
-  template <class Visitor>
-  static void visit(int index, Visitor visitor) {
-    for_each([&](auto family) {
-      if (index-- == 0) visitor(family);
-    });
-  }
-};
-
-using Families = FamilyList<Given, PoissonLogInput, PoissonRateInput, ClampedGaussian, Poisson, Normal<1>,
-                            Normal<2>, Laplace, Exponential, Gamma, VonMises, StudentT, NegativeBinomial>;
+using Families = FamilyList<families::exponential, families::gamma, families::gaussian_nll, families::given,
+                            families::laplace, families::negative_binomial, families::normal_std,
+                            families::normal_var, families::poisson, families::poisson_nll_log_input,
+                            families::poisson_nll_rate_input, families::student_t, families::von_mises>;
 
 }  // namespace fusednll

@@ -1,21 +1,48 @@
-// Exponential(rate): rate y - log(rate).
+// Written by tools/write_headers.py from fusednll/families/exponential.py. Edit that, not this.
+//
+// The exponential distribution.
 #pragma once
 
-#include "families/family.h"
+#include "core/family.h"
+#include "math/wide.h"
 
-namespace fusednll {
+namespace fusednll::families {
 
-struct Exponential : Family<1, 0b11> {
+// rate y - log(rate)
+struct exponential : Family</*parameters=*/1> {
+  enum { kRate, kTarget };
   static constexpr const char* kName = "exponential";
 
-  template <class V>
-  static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
-    const Parameter<V>& rate = parameters[0];
-    Terms<V> terms{0, {0, rate.value, 0, 0}};
-    if (formula.wants_loss()) terms.loss = fma(rate.value, y, -rate.log());
-    if (formula.wants_gradient(0)) terms.gradient[0] = fma(rate.slope, y, -rate.log_slope());
-    return terms;
+  static FUSEDNLL_INLINE constexpr Domain domain(int input) {
+    switch (input) {
+      case kRate: return {0, kUnbounded, 1};
+      default: return {0, kUnbounded, 1};
+    }
+  }
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
+                                                 Detours& detours) {
+    const Parameter<V>& rate = parameters[kRate];
+    const auto test_of_value_rate = rate.value > V::kHuge;
+    V log_slope_rate{}, rate_gradient{};
+    if (formula.wants_gradient(kRate)) {
+      log_slope_rate = rate.log_slope();
+      rate_gradient = fma(rate.slope, y, -log_slope_rate);
+    }
+    V loss{};
+    if (formula.wants_loss()) {
+      loss = fma(rate.value, y, -rate.log());
+    }
+    if (formula.wants_loss() || formula.wants_gradient(kRate)) {
+      if (FUSEDNLL_RARELY(detours.take(test_of_value_rate))) {
+        const V events = narrow(wide(y) * rate.wide().value);
+        loss = select(test_of_value_rate, events - rate.log(), loss);
+        rate_gradient = select(test_of_value_rate, (events - 1) * log_slope_rate, rate_gradient);
+      }
+    }
+    return {loss, {rate_gradient, rate.value}};
   }
 };
 
-}  // namespace fusednll
+}  // namespace fusednll::families

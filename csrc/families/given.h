@@ -1,19 +1,34 @@
-// Not a likelihood: the loss is the parameter itself. It lends masks, weights and reductions to losses
-// computed elsewhere, and with a constant parameter it gives a mean's denominator.
+// Written by tools/write_headers.py from fusednll/families/given.py. Edit that, not this.
+//
+// Not a likelihood: a loss that was computed elsewhere.
 #pragma once
 
-#include "families/family.h"
+#include "core/family.h"
 
-namespace fusednll {
+namespace fusednll::families {
 
-struct Given : Family<1, 0b00> {
+// The loss is the parameter itself.
+//
+// It lends masks, weights and reductions to other losses, and with a constant parameter it gives a mean's
+// denominator.
+struct given : Family</*parameters=*/1> {
+  enum { kLoss, kTarget };
   static constexpr const char* kName = "given";
   static constexpr bool kFiniteInputs = false;
 
-  template <class V>
-  static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V, const Formula&) {
-    return {parameters[0].value, {1, 0, 0, 0}};
+  static FUSEDNLL_INLINE constexpr Domain domain(int input) {
+    switch (input) {
+      case kLoss: return {-kUnbounded, kUnbounded, 1};
+      default: return {-kUnbounded, kUnbounded, 1};
+    }
+  }
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
+                                                 Detours& detours) {
+    const Parameter<V>& loss = parameters[kLoss];
+    return {loss.value, {1, 0}};
   }
 };
 
-}  // namespace fusednll
+}  // namespace fusednll::families

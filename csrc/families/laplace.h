@@ -1,27 +1,73 @@
-// Laplace(loc, scale): log(2 scale) + |y - loc| / scale.
+// Written by tools/write_headers.py from fusednll/families/laplace.py. Edit that, not this.
+//
+// The Laplace distribution.
 #pragma once
 
-#include "families/family.h"
+#include "core/family.h"
+#include "math/ranges.h"
+#include "math/wide.h"
 
-namespace fusednll {
+namespace fusednll::families {
 
-struct Laplace : Family<2, 0b010> {
+// log(2 scale) + |y - loc| / scale
+struct laplace : Family</*parameters=*/2> {
+  enum { kLoc, kScale, kTarget };
   static constexpr const char* kName = "laplace";
 
-  template <class V>
-  static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
-    const Parameter<V>&loc = parameters[0], &scale = parameters[1];
-    const V error = y - loc.value, inverse = scale.inverse();
-    const V pull = select(error == 0, 0, select(error < 0, -inverse, inverse));
-    const V distance = error * pull;
-
-    Terms<V> terms{0, {-pull * loc.slope, (1 - distance) * scale.log_slope(), pull, 0}};
-    if (formula.wants_loss()) {
-      terms.loss = scale.log() + distance;
-      if (formula.constant == Constant::kExact) terms.loss = terms.loss + kLog2;
+  static FUSEDNLL_INLINE constexpr Domain domain(int input) {
+    switch (input) {
+      case kLoc: return {-kUnbounded, kUnbounded, 1};
+      case kScale: return {0, kUnbounded, 1};
+      default: return {-kUnbounded, kUnbounded, 1};
     }
-    return terms;
+  }
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
+                                                 Detours& detours) {
+    const Parameter<V>& loc = parameters[kLoc];
+    const Parameter<V>& scale = parameters[kScale];
+    const V error = y - loc.value;
+    const V inverse_scale = scale.inverse();
+    const V pull = select(error == 0, 0, select(error < 0, -inverse_scale, inverse_scale));
+    const V ratio = abs(error) * inverse_scale;
+    const auto extreme = overflows(ratio + scale.value);
+    V distance{};
+    if (formula.wants_loss()) {
+      distance = ratio;
+    }
+    V loc_gradient{};
+    if (formula.wants_gradient(kLoc)) {
+      loc_gradient = -pull * loc.slope;
+    }
+    V scale_gradient{};
+    if (formula.wants_gradient(kScale)) {
+      scale_gradient = (1 - ratio) * scale.log_slope();
+    }
+    V target_gradient{};
+    if (formula.wants_gradient(kTarget)) {
+      target_gradient = pull;
+    }
+    if (FUSEDNLL_RARELY(detours.take(extreme))) {
+      const WideParameter<V> wide_loc = loc.wide();
+      const Wide<V> careful_error = wide(y) - wide_loc.value;
+      const V sign = select(careful_error.factor == 0, 0, select(careful_error.factor < 0, V(-1), V(1)));
+      const WideParameter<V> wide_scale = scale.wide();
+      const Wide<V> careful_pull = Wide<V>{sign, 0} / wide_scale.value;
+      const Wide<V> careful_ratio = careful_error * careful_pull;
+      const V careful_scale_gradient = narrow((Wide<V>{1, 0} - careful_ratio) * wide_scale.log_slope);
+      distance = select(extreme, narrow(careful_ratio), distance);
+      loc_gradient = select(extreme, -narrow(careful_pull * wide_loc.slope), loc_gradient);
+      scale_gradient = select(extreme, careful_scale_gradient, scale_gradient);
+      target_gradient = select(extreme, narrow(careful_pull), target_gradient);
+    }
+    V loss{};
+    if (formula.wants_loss()) {
+      const V loss_2 = scale.log() + distance;
+      loss = formula.constant == Constant::kExact ? loss_2 + kLog2 : loss_2;
+    }
+    return {loss, {loc_gradient, scale_gradient, target_gradient}};
   }
 };
 
-}  // namespace fusednll
+}  // namespace fusednll::families

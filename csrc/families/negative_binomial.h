@@ -1,121 +1,170 @@
-// NegativeBinomial(mean m, concentration r, exposure), with n = r + y:
+// Written by tools/write_headers.py from fusednll/families/negative_binomial.py. Edit that, not this.
+//
+// The negative binomial distribution.
+#pragma once
+
+#include "core/family.h"
+#include "math/logarithms.h"
+#include "math/ranges.h"
+#include "math/stirling.h"
+#include "math/wide.h"
+
+namespace fusednll::families {
+
+// With m = mean exposure, r = concentration and n = r + y:
 //   lgamma(r) + lgamma(y + 1) - lgamma(n) + r log(1 + m / r) + y log(1 + r / m).
 //
 // The leading terms of the three lgammas fold into the last two, leaving -r log a - y log b, where
 // a = n / (r + m) and b = a m / y. Both tend to 1 for a good fit, and a - 1 and b - 1 have exact forms.
-#pragma once
-
-#include "families/family.h"
-
-namespace fusednll {
-
-template <class V>
-struct NegativeBinomialTerms {
-  const Mean<V>& mean;
-  const Parameter<V>& concentration;
-  V y, m, r, n;
-  V inverse_total;  // 1 / (r + m)
-  V p;              // r / (r + m)
-  V a, a_less_1;
-
-  FUSEDNLL_INLINE NegativeBinomialTerms(const Mean<V>& mean_, const Parameter<V>& concentration_, V count)
-      : mean(mean_),
-        concentration(concentration_),
-        y(count),
-        m(mean.value),
-        r(concentration.value),
-        n(r + y) {
-    inverse_total = 1 / (r + m);
-    p = r * inverse_total;
-    a = n * inverse_total;
-    a_less_1 = (y - m) * inverse_total;
-    const auto both_underflowed = r + m < V::kTiny;
-    if (FUSEDNLL_RARELY(any(both_underflowed))) {
-      p = select(both_underflowed, Softplus<V>(concentration.log() - mean.careful_log()).slope, p);
-      a = select(both_underflowed & (y == 0), p, a);
-      a_less_1 = select(both_underflowed, a - 1, a_less_1);
-    }
-  }
-
-  // The two logarithms below are for values that under- or overflowed.
-  FUSEDNLL_INLINE V careful_log_n() const { return select(y == 0, concentration.log(), log(n)); }
-
-  // log((r + m) / m)
-  FUSEDNLL_INLINE V careful_log_total_over_m() const {
-    return Softplus<V>(concentration.log() - mean.careful_log()).value;
-  }
-
-  FUSEDNLL_INLINE Log1p<V> log_a() const {
-    return Log1p<V>(a_less_1, a, out_of_range(a), [&]() FUSEDNLL_INLINE_LAMBDA {
-      const V log_r = concentration.log();
-      return (careful_log_n() - log_r) - Softplus<V>(mean.careful_log() - log_r).value;
-    });
-  }
-
-  // log(m (r + x) / (x (r + m))), for x > 0. At x = y it is log b.
-  FUSEDNLL_INLINE V log_b(V x) const {
-    const V inverse_x = 1 / x, share = m * inverse_total, b = share * fma(r, inverse_x, 1);
-    const auto lost = (at_most(m, share) < V::kTiny) | out_of_range(b);
-    return Log1p<V>(p * (m - x) * inverse_x, b, lost,
-                    FUSEDNLL_LAZY((log(r + x) - log(x)) - careful_log_total_over_m()))
-        .value;
-  }
-
-  FUSEDNLL_INLINE V loss(V log_a) const {
-    const StirlingSplit<V> of_r(r), of_y(y), of_n(n);
-    const V r_remainder = concentration.once(kLossTerm, FUSEDNLL_LAZY(of_r.remainder()));
-    const V remainders = (r_remainder - of_n.remainder()) + (of_y.remainder() + kLog2Pi / 2);
-    const V log_n_over_r =
-        log_or(1 + xmul(y, concentration.inverse()), FUSEDNLL_LAZY(careful_log_n() - concentration.log()));
-    const V lgammas = fma(0.5, quick_log(of_r.base / of_n.base * of_y.base), log_n_over_r) + remainders;
-    return fma(-r, log_a, select(y == 0, 0, fma(-y, log_b(select(y == 0, 1, y)), lgammas)));
-  }
-
-  // r times the derivative in r, which is digamma(r) - digamma(n) + log(1 + m / r) + a - 1. Both digammas are
-  // taken one step up, where their remainders are small, and the logarithms are merged.
-  FUSEDNLL_INLINE V log_concentration_gradient(const Log1p<V>& log_a) const {
-    const V inverse_n1 = 1 / (n + 1);
-    const V shift = Log1p<V>(at_most(xmul(y * inverse_n1, concentration.inverse()), V::kHuge)).value;
-    const V of_r = concentration.once(kGradientTerm, FUSEDNLL_LAZY(digamma_remainder(1 / (r + 1))));
-    const V remainders = of_r - digamma_remainder(inverse_n1);
-    const V fit = select(a_less_1 <= V::kHuge, r * log_a.shortfall, p * (y - m));
-    return fit + fma(r, shift + remainders, -select(y == 0, 0, y / n));
-  }
-
-  // digamma(y + 1) - digamma(n) + log(1 + r / m)
-  FUSEDNLL_INLINE V target_gradient() const {
-    return (digamma_remainder(1 / (y + 1)) - digamma_remainder(1 / (n + 1))) + 1 / n - log_b(y + 1);
-  }
-};
-
-struct NegativeBinomial : Family<3, 0b1111> {
+struct negative_binomial : Family</*parameters=*/3> {
+  enum { kMean, kConcentration, kExposure, kTarget };
   static constexpr const char* kName = "negative_binomial";
-  static constexpr bool kHasExposure = true;
+  static constexpr bool kLastIsOptional = true;
 
-  template <class V>
-  static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
-    const Mean<V> mean(parameters[0], parameters[2]);
-    const Parameter<V>& concentration = parameters[1];
-    const NegativeBinomialTerms<V> shared(mean, concentration, y);
-    const Log1p<V> log_a = shared.log_a();
-    const bool exact = formula.constant == Constant::kExact;
+  static FUSEDNLL_INLINE constexpr Domain domain(int input) {
+    switch (input) {
+      case kMean: return {0, kUnbounded, 1};
+      case kConcentration: return {0, kUnbounded, 1};
+      case kExposure: return {0, kUnbounded, 1};
+      default: return {0, kUnbounded, 1};
+    }
+  }
 
-    Terms<V> terms;
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
+                                                 Detours& detours) {
+    const Parameter<V>& mean = parameters[kMean];
+    const Parameter<V>& concentration = parameters[kConcentration];
+    const Parameter<V>& exposure = parameters[kExposure];
+    const V m = formula.has(kExposure) ? mean.value * exposure.value : mean.value;
+    // Beyond these bounds the remainders no longer change, and the other terms are redone.
+    const V r = at_most(at_least(concentration.value, V::kTiny), V::kHuge / 4);
+    const V n = r + y;
+    const V inverse_total = 1 / (r + m);
+    const V p = r * inverse_total;
+    const V share = m * inverse_total;
+    const V y_or_1 = select(y == 0, 1, y);
+    const V least_factor = formula.has(kExposure) ? at_most(m, at_most(mean.value, exposure.value)) : m;
+    const auto extreme = far_apart(at_most(least_factor, at_most(r, y_or_1)), n + m);
+    Log1p<V> log_a{};
+    V inverse_r{};
+    if (formula.wants_loss() || formula.wants_gradient(kConcentration)) {
+      inverse_r = at_most(concentration.inverse(), 1 / V::kTiny);
+      log_a = log1p((y - m) * inverse_total, n * inverse_total);
+    }
+    V inverse_n1{}, at_n{};
+    if (formula.wants_gradient(kConcentration) || formula.wants_gradient(kTarget)) {
+      // The digammas are taken one step up, where their remainders are small.
+      inverse_n1 = 1 / (n + 1);
+      at_n = digamma_remainder(inverse_n1);
+    }
+    V lgamma_remainders{}, exact{};
     if (formula.wants_loss()) {
-      terms.loss = shared.loss(log_a.value);
-      if (!exact) terms.loss = terms.loss - log_factorial(y);
+      const V bases = factorial_base(r) / factorial_base(n) * factorial_base(y);
+      const V factorial_remainder_of_r = concentration.once(0, FUSEDNLL_LAZY(factorial_remainder(r)));
+      const V rests =
+          factorial_remainder_of_r - factorial_remainder(n) + (factorial_remainder(y) + kLog2Pi / 2);
+      lgamma_remainders = fma(0.5, quick_log(bases), rests);
+      const V lgammas = log(fma(y, inverse_r, 1)) + lgamma_remainders;
+      // log(m (r + x) / (x (r + m))), for x > 0.
+      const V inverse_x = 1 / y_or_1;
+      const V total = fma(
+          -r, log_a.value,
+          select(y == 0, 0,
+                 fma(-y, log1p(p * (m - y_or_1) * inverse_x, share * fma(r, inverse_x, 1)).value, lgammas)));
+      exact = total;
     }
-    if (formula.wants_gradient(0)) terms.gradient[0] = shared.p * mean.rate_gradient(y);
-    if (formula.wants_gradient(1)) {
-      terms.gradient[1] = shared.log_concentration_gradient(log_a) * concentration.log_slope();
+    V digamma_remainders{}, r_gradient{};
+    if (formula.wants_gradient(kConcentration)) {
+      const V step = y * inverse_n1 * inverse_r;
+      const V digamma_remainder_2 = concentration.once(1, FUSEDNLL_LAZY(digamma_remainder(1 / (r + 1))));
+      digamma_remainders = r * (log1p(step, 1 + step).value + (digamma_remainder_2 - at_n));
+      // r (digamma(r) - digamma(n) + log(1 + m / r) + a - 1), with the logarithms merged.
+      const V log_r_gradient = fma(r, log_a.shortfall, digamma_remainders) - y / n;
+      r_gradient = log_r_gradient * concentration.log_slope();
     }
-    if (formula.wants_gradient(2)) terms.gradient[2] = shared.p * mean.exposure_gradient(y);
-    if (formula.wants_gradient(3)) {
-      terms.gradient[3] = shared.target_gradient();
-      if (!exact) terms.gradient[3] = terms.gradient[3] - log_factorial_slope(y);
+    V from_y_to_n{}, exact_y_gradient{};
+    if (formula.wants_gradient(kTarget)) {
+      from_y_to_n = digamma_remainder(1 / (y + 1)) - at_n;
+      // digamma(y + 1) - digamma(n) + log(1 + r / m)
+      const V sum_of_y = y + 1;
+      const V inverse_x = 1 / sum_of_y;
+      const V y_slope =
+          from_y_to_n + 1 / n - log1p(p * (m - sum_of_y) * inverse_x, share * fma(r, inverse_x, 1)).value;
+      exact_y_gradient = y_slope;
     }
-    return terms;
+    V mean_gradient{};
+    if (formula.wants_gradient(kMean)) {
+      // The gradient of mean - y log(mean) in one factor of the mean.
+      mean_gradient = p * fma(mean.slope, exposure.value, -y * mean.log_slope());
+    }
+    V exposure_gradient{};
+    if (formula.wants_gradient(kExposure)) {
+      exposure_gradient = p * fma(exposure.slope, mean.value, -y * exposure.log_slope());
+    }
+    if (FUSEDNLL_RARELY(detours.take(extreme))) {
+      const WideParameter<V> wide_mean = mean.wide();
+      const WideParameter<V> wide_concentration = concentration.wide();
+      const WideParameter<V> wide_exposure = exposure.wide();
+      // The same in wide numbers.
+      // With r = m = y = 0 the loss is 0, but its gradients depend on m / r. Torch's form has the exposure
+      // equal to r, so the zeros are taken as equal small numbers.
+      const auto has_no_mean = (wide_mean.value.factor == 0) | (wide_exposure.value.factor == 0);
+      const auto vanishes = ((y == 0) & (wide_concentration.value.factor == 0)) & has_no_mean;
+      const Wide<V> value =
+          select_wide(vanishes & (wide_mean.value.factor == 0), Wide<V>{1, -1000000}, wide_mean.value);
+      const Wide<V> careful_r = select_wide(vanishes & (wide_concentration.value.factor == 0),
+                                            Wide<V>{1, -1000000}, wide_concentration.value);
+      const Wide<V> careful_value = select_wide(vanishes & (wide_exposure.value.factor == 0),
+                                                Wide<V>{1, -1000000}, wide_exposure.value);
+      const Wide<V> careful_m = value * careful_value;
+      const Wide<V> count = wide(y);
+      const Wide<V> careful_n = careful_r + count;
+      const Wide<V> total = careful_r + careful_m;
+      const Wide<V> careful_p = careful_r / total;
+      const Wide<V> careful_share = careful_m / total;
+      const WideLog1p<V> careful_log_a = wide_log1p((count - careful_m) / total, careful_n / total);
+      const V lgammas = wide_log(careful_n / careful_r) + lgamma_remainders;
+      const V y_over_n = narrow(count / careful_n);
+      const V digammas =
+          select(narrow(careful_r) > V::kHuge / 4, 0.5 * y_over_n, digamma_remainders) - y_over_n;
+      const Wide<V> add_of_count = count + Wide<V>{1, 0};
+      exact = select(
+          extreme,
+          select(y == 0, 0, lgammas) - narrow(careful_r * careful_log_a.value +
+                                              count * wide_log1p(careful_p * (careful_m - count) / count,
+                                                                 careful_share * (careful_r + count) / count)
+                                                          .value),
+          exact);
+      mean_gradient =
+          select(extreme, narrow(careful_p * (wide_mean.slope * careful_value - count * wide_mean.log_slope)),
+                 mean_gradient);
+      r_gradient = select(extreme,
+                          narrow(wide_concentration.slope * careful_log_a.shortfall +
+                                 wide(digammas) * wide_concentration.log_slope),
+                          r_gradient);
+      exposure_gradient =
+          select(extreme, narrow(careful_p * (wide_exposure.slope * value - count * wide_exposure.log_slope)),
+                 exposure_gradient);
+      exact_y_gradient =
+          select(extreme,
+                 from_y_to_n + narrow(Wide<V>{1, 0} / careful_n -
+                                      wide_log1p(careful_p * (careful_m - add_of_count) / add_of_count,
+                                                 careful_share * (careful_r + add_of_count) / add_of_count)
+                                          .value),
+                 exact_y_gradient);
+    }
+    V loss{};
+    if (formula.wants_loss()) {
+      loss = formula.constant == Constant::kExact ? exact : exact - log_factorial(y);
+    }
+    V y_gradient{};
+    if (formula.wants_gradient(kTarget)) {
+      y_gradient =
+          formula.constant == Constant::kExact ? exact_y_gradient : exact_y_gradient - log_factorial_slope(y);
+    }
+    return {loss, {mean_gradient, r_gradient, exposure_gradient, y_gradient}};
   }
 };
 
-}  // namespace fusednll
+}  // namespace fusednll::families

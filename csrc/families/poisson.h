@@ -1,79 +1,139 @@
-// Poisson(rate, exposure): mean - y log(mean) + lgamma(y + 1), with mean = rate exposure.
+// Written by tools/write_headers.py from fusednll/families/poisson.py. Edit that, not this.
+//
+// The Poisson distribution, and the form of its loss that Gamma and the drop-ins share.
 #pragma once
 
-#include "families/family.h"
+#include "core/family.h"
+#include "math/ranges.h"
+#include "math/stirling.h"
+#include "math/wide.h"
 
-namespace fusednll {
+namespace fusednll::families {
 
-// mean - y log(mean) + lgamma(y + 1) without cancellation at large y. Gamma and the drop-ins share it.
-//
-// Stirling's series at n = y + 1 and q = mean / n turn it into
-//   n (q - 1) - y log q + log(2 pi n) / 2 + remainder(n),
-// whose first two terms, the misfit, can be had without cancellation from either q or log q.
-// With `exact` off, n = max(y, 1) instead gives torch's Stirling approximation wherever y > 1.
-template <class V>
-struct PoissonTerms {
-  V mean, y, n, log_n, log_q, misfit;
-  bool exact;
-
-  FUSEDNLL_INLINE PoissonTerms(V mean_, V count, bool is_exact)
-      : mean(mean_), y(count), n(is_exact ? y + 1 : at_least(y, 1)), log_n(quick_log(n)), exact(is_exact) {}
-
-  // Rounding q only moves the mean by an ulp. `careful_log_mean()` is used where q under- or overflows.
-  template <class LogMean>
-  FUSEDNLL_INLINE void fit_by_ratio(LogMean careful_log_mean) {
-    const V q = mean / n;
-    log_q = log_or(q, FUSEDNLL_LAZY(careful_log_mean() - log_n));
-    misfit = fma(y, (q - 1) - log_q, exact ? q - 1 : 0);
-  }
-
-  // Saves a division and a logarithm, but only if log(mean) is the input itself, so that rounding moves that.
-  FUSEDNLL_INLINE void fit_by_log(V log_mean) {
-    log_q = log_mean - log_n;
-    const V near = fma(n * log_q, log_q * polynomial<polynomials::Exp>(log_q), exact ? log_q : 0);
-    misfit = select(abs(log_q) < kLog2 / 2, near, fma(-y, log_q, mean - n));
-  }
-
-  // Without `exact`, only where y > 1.
-  FUSEDNLL_INLINE V loss() const {
-    const V stirling = misfit + fma(0.5, log_n, kLog2Pi / 2);
-    return exact ? select(y == 0, mean, stirling + stirling_remainder(1 / n)) : stirling;
-  }
-
-  // The derivative in y.
-  FUSEDNLL_INLINE V slope() const {
-    return (exact ? digamma_remainder(1 / n) : select(y > 1, 0.5 / n, 0)) - log_q;
-  }
-};
-
-struct Poisson : Family<2, 0b111> {
+// mean - y log(mean) + lgamma(y + 1), with mean = rate exposure.
+struct poisson : Family</*parameters=*/2> {
+  enum { kRate, kExposure, kTarget };
   static constexpr const char* kName = "poisson";
-  static constexpr bool kHasExposure = true;
+  static constexpr bool kLastIsOptional = true;
 
-  template <class V>
-  static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
-    const Mean<V> mean(parameters[0], parameters[1]);
-    Terms<V> terms;
-    if (formula.wants_gradient(0)) terms.gradient[0] = mean.rate_gradient(y);
-    if (formula.wants_gradient(1)) terms.gradient[1] = mean.exposure_gradient(y);
-    if (!formula.wants_loss() && !formula.wants_gradient(2)) return terms;
-    if (formula.constant == Constant::kDrop) {
-      terms.gradient[2] = -mean.log();
-      terms.loss = mean.value + xmul(y, terms.gradient[2]);
-      return terms;
+  static FUSEDNLL_INLINE constexpr Domain domain(int input) {
+    switch (input) {
+      case kRate: return {0, kUnbounded, 1};
+      case kExposure: return {0, kUnbounded, 1};
+      default: return {0, kUnbounded, 1};
     }
+  }
 
-    PoissonTerms<V> poisson(mean.value, y, formula.constant == Constant::kExact);
-    if (mean.rate.bare_link == Link::kExp && !mean.exposure.given) {
-      poisson.fit_by_log(mean.rate.raw);
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
+                                                 Detours& detours) {
+    const Parameter<V>& rate = parameters[kRate];
+    const Parameter<V>& exposure = parameters[kExposure];
+    V log_slope_rate{};
+    if (formula.wants_gradient(kRate)) {
+      log_slope_rate = rate.log_slope();
+    }
+    V mean{}, rate_gradient{}, exposure_gradient{};
+    if (formula.has(kExposure)) {
+      const V product = rate.value * exposure.value;
+      // The product may be in range though a factor is not.
+      const auto extreme = (at_most(rate.value, exposure.value) < V::kTiny) | overflows(product);
+      mean = product;
+      if (formula.wants_gradient(kRate)) {
+        // The gradient of mean - y log(mean) in one factor of the mean.
+        rate_gradient = fma(rate.slope, exposure.value, -y * log_slope_rate);
+      }
+      if (formula.wants_gradient(kExposure)) {
+        exposure_gradient = fma(exposure.slope, rate.value, -y * exposure.log_slope());
+      }
+      if (FUSEDNLL_RARELY(detours.take(extreme))) {
+        const Wide<V> count = wide(y);
+        const WideParameter<V> wide_rate = rate.wide();
+        const WideParameter<V> wide_exposure = exposure.wide();
+        mean = select(extreme, narrow(wide_rate.value * wide_exposure.value), mean);
+        rate_gradient =
+            select(extreme, narrow(wide_rate.slope * wide_exposure.value - count * wide_rate.log_slope),
+                   rate_gradient);
+        exposure_gradient =
+            select(extreme, narrow(wide_exposure.slope * wide_rate.value - count * wide_exposure.log_slope),
+                   exposure_gradient);
+      }
     } else {
-      poisson.fit_by_ratio(FUSEDNLL_LAZY(mean.careful_log()));
+      mean = rate.value;
+      if (formula.wants_gradient(kRate)) {
+        rate_gradient = rate.slope - xmul(y, log_slope_rate);
+      }
+      if (formula.wants_gradient(kExposure)) {
+        exposure_gradient = 0;
+      }
     }
-    terms.loss = poisson.loss();
-    if (!poisson.exact) terms.loss = select(y > 1, terms.loss, mean.value - xmul(y, poisson.log_q));
-    if (formula.wants_gradient(2)) terms.gradient[2] = poisson.slope();
-    return terms;
+    V loss{}, y_gradient{};
+    if (formula.wants_loss() || formula.wants_gradient(kTarget)) {
+      if (formula.constant == Constant::kDrop) {
+        V log_mean{};
+        if (formula.has(kExposure)) {
+          log_mean = log(mean);
+          if (FUSEDNLL_RARELY(detours.take(out_of_range(mean)))) {
+            // Right where the mean under- or overflowed, but it cancels when the factors do.
+            const V sum_of_logs = rate.log() + exposure.log();
+            log_mean = select(out_of_range(mean), sum_of_logs, log_mean);
+          }
+        } else {
+          log_mean = rate.log();
+        }
+        if (formula.wants_loss()) {
+          loss = mean - xmul(y, log_mean);
+        }
+        if (formula.wants_gradient(kTarget)) {
+          y_gradient = -log_mean;
+        }
+      } else {
+        // Stirling's series at n = y + 1 and q = mean / n turns the Poisson loss into
+        //   n (q - 1) - y log q + log(2 pi n) / 2 + remainder(n),
+        // whose first two terms, the misfit, can be had without cancellation from either q or log q.
+        // At n = max(y, 1), and with no remainder, it is torch's approximation wherever y > 1.
+        const V n = formula.constant == Constant::kExact ? y + 1 : at_least(y, 1);
+        const V log_n = quick_log(n);
+        const V inverse_n = 1 / n;
+        V log_q{}, misfit{};
+        if (rate.is_exp_of_raw && !formula.has(kExposure)) {
+          // Saves a division and a logarithm. log(mean) must be the input, so that rounding moves that.
+          log_q = rate.raw - log_n;
+          if (formula.wants_loss()) {
+            const V near = fma(n * log_q, log_q * polynomial<polynomials::Exp>(log_q),
+                               formula.constant == Constant::kExact ? log_q : 0);
+            misfit = select(abs(log_q) < kLog2 / 2, near, fma(-y, log_q, mean - n));
+          }
+        } else {
+          // Rounding q only moves the mean by an ulp.
+          const V q = mean / n;
+          log_q = log(q);
+          if (FUSEDNLL_RARELY(detours.take(out_of_range(q)))) {
+            const V sum_of_logs = rate.log() + exposure.log();
+            log_q = select(out_of_range(q), sum_of_logs - log_n, log_q);
+          }
+          if (formula.wants_loss()) {
+            const V excess = q - 1;
+            const V shortfall = excess - log_q;
+            misfit = formula.constant == Constant::kExact ? fma(y, shortfall, excess) : y * shortfall;
+          }
+        }
+        if (formula.wants_loss()) {
+          const V leading = misfit + fma(0.5, log_n, kLog2Pi / 2);
+          const V from_series =
+              formula.constant == Constant::kExact ? leading + stirling_remainder(inverse_n) : leading;
+          loss = formula.constant == Constant::kExact ? select(y == 0, mean, from_series)
+                                                      : select(y > 1, from_series, mean - xmul(y, log_q));
+        }
+        if (formula.wants_gradient(kTarget)) {
+          y_gradient = (formula.constant == Constant::kExact ? digamma_remainder(inverse_n)
+                                                             : select(y > 1, 0.5 * inverse_n, 0)) -
+                       log_q;
+        }
+      }
+    }
+    return {loss, {rate_gradient, exposure_gradient, y_gradient}};
   }
 };
 
-}  // namespace fusednll
+}  // namespace fusednll::families

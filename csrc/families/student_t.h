@@ -1,54 +1,131 @@
-// StudentT(df n, loc, scale), with w = ((y - loc) / scale)^2 / n:
+// Written by tools/write_headers.py from fusednll/families/student_t.py. Edit that, not this.
+//
+// Student's t distribution.
+#pragma once
+
+#include "core/family.h"
+#include "math/logarithms.h"
+#include "math/ranges.h"
+#include "math/stirling.h"
+#include "math/wide.h"
+
+namespace fusednll::families {
+
+// With n = df and w = ((y - loc) / scale)^2 / n:
 //   log(scale) + log(n pi) / 2 + lgamma(n / 2) - lgamma((n + 1) / 2) + (n + 1) / 2 log(1 + w).
 //
 // The terms in n alone are log(2 pi) / 2 + C(n), where C vanishes at large n. The recurrence of the gamma
 // function gives C(n) = half_step_remainder at n / 2 + 1, plus log(1 + 1 / (n (n + 2))) / 2.
-#pragma once
-
-#include "families/family.h"
-
-namespace fusednll {
-
-struct StudentT : Family<3, 0b0101> {
+struct student_t : Family</*parameters=*/3> {
+  enum { kDf, kLoc, kScale, kTarget };
   static constexpr const char* kName = "student_t";
 
-  template <class V>
-  static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
-    const Parameter<V>&df = parameters[0], &loc = parameters[1], &scale = parameters[2];
-    const V n = df.value, inverse_n = df.inverse(), inverse_scale = scale.inverse();
-    const V error = y - loc.value, z = xmul(error, inverse_scale), w = xmul(z, z * inverse_n);
-
-    const Log1p<V> log1p_w(w);
-    V rest = 1 / (1 + w);
-    V tail = log1p_w.value, share = w * rest;                                // share = w / (1 + w)
-    V pull = select(z == 0, 0, z * rest * (1 + inverse_n) * inverse_scale);  // The gradient in y.
-    const auto overflowed = w > V::kHuge / 4;
-    if (FUSEDNLL_RARELY(any(overflowed))) {
-      const Softplus<V> from_logs(2 * (log(abs(error)) - scale.log()) - df.log());
-      tail = select(overflowed, from_logs.value, tail);
-      share = select(overflowed, from_logs.slope, share);
-      rest = select(overflowed, 1 - share, rest);
-      pull = select(overflowed, (n + 1) * share / error, pull);
+  static FUSEDNLL_INLINE constexpr Domain domain(int input) {
+    switch (input) {
+      case kDf: return {0, kUnbounded, 1};
+      case kLoc: return {-kUnbounded, kUnbounded, 1};
+      case kScale: return {0, kUnbounded, 1};
+      default: return {-kUnbounded, kUnbounded, 1};
     }
+  }
 
-    const V u = 2 / (n + 2);
-    Terms<V> terms{0, {0, -pull * loc.slope, fma(-share, n, rest) * scale.log_slope(), pull}};
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
+                                                 Detours& detours) {
+    const Parameter<V>& df = parameters[kDf];
+    const Parameter<V>& loc = parameters[kLoc];
+    const Parameter<V>& scale = parameters[kScale];
+    const V n = df.value;
+    const V inverse_df = df.inverse();
+    const V inverse_scale = scale.inverse();
+    const V z = (y - loc.value) * inverse_scale;
+    const V w = z * (z * inverse_df);
+    const V linear_pull = z * (1 + inverse_df) * inverse_scale;
+    const auto extreme = overflows(fma(4, w, abs(linear_pull)) + (n + scale.value));
+    V rest{};
+    if (formula.wants_gradient(kDf) || formula.wants_gradient(kLoc) || formula.wants_gradient(kScale) ||
+        formula.wants_gradient(kTarget)) {
+      rest = 1 / (1 + w);
+    }
+    Log1p<V> tail{};
+    V u{};
+    if (formula.wants_loss() || formula.wants_gradient(kDf)) {
+      u = df.once(0, FUSEDNLL_LAZY(2 / (n + 2)));
+      tail = log1p(w, 1 + w);
+    }
+    V share{};
+    if (formula.wants_gradient(kDf) || formula.wants_gradient(kScale)) {
+      // w / (1 + w)
+      share = w * rest;
+    }
+    V pull{};
+    if (formula.wants_gradient(kLoc) || formula.wants_gradient(kTarget)) {
+      pull = linear_pull * rest;
+    }
+    V normaliser{}, misfit{};
     if (formula.wants_loss()) {
-      const V normaliser = df.once(kLossTerm, [&]() FUSEDNLL_INLINE_LAMBDA {
-        const V recurrence = log_or(fma(0.5 * u, inverse_n, 1), FUSEDNLL_LAZY(-df.log() - kLog2));
-        const V constant = formula.constant == Constant::kExact ? kLog2Pi / 2 : kLog2 / 2;
-        return fma(0.5, recurrence, constant) + half_step_remainder(u);
+      normaliser = df.once(1, [&]() FUSEDNLL_INLINE_LAMBDA {
+        const V step = fma(0.5 * u, inverse_df, 1);
+        V recurrence = log(step);
+        if (FUSEDNLL_RARELY(detours.take(out_of_range(step)))) {
+          recurrence = select(out_of_range(step), -df.log() - kLog2, recurrence);
+        }
+        return fma(0.5, recurrence, formula.constant == Constant::kExact ? kLog2Pi / 2 : kLog2 / 2) +
+               half_step_remainder(u);
       });
-      terms.loss = fma(0.5 * (n + 1), tail, scale.log()) + normaliser;
+      misfit = fma(0.5, n, 0.5) * tail.value;
     }
-    if (formula.wants_gradient(0)) {
-      const V tail_less_share = select(log1p_w.near_zero, fma(w, share, -log1p_w.shortfall), tail - share);
-      const V remainder = df.once(kGradientTerm, FUSEDNLL_LAZY(half_step_remainder_slope(u)));
-      terms.gradient[0] =
-          0.5 * fma(df.slope, tail_less_share + remainder, -df.log_slope() * (share + u / (n + 1)));
+    V remainder_slope{}, recurrence_log_slope{}, df_gradient{};
+    if (formula.wants_gradient(kDf)) {
+      remainder_slope = df.once(2, FUSEDNLL_LAZY(half_step_remainder_slope(u)));
+      recurrence_log_slope = df.once(3, FUSEDNLL_LAZY(u / (n + 1)));
+      const V tail_less_share = select(is_near_zero(w), fma(w, share, -tail.shortfall), tail.value - share);
+      df_gradient = 0.5 * fma(df.slope, tail_less_share + remainder_slope,
+                              -df.log_slope() * (share + recurrence_log_slope));
     }
-    return terms;
+    V loc_gradient{};
+    if (formula.wants_gradient(kLoc)) {
+      loc_gradient = -pull * loc.slope;
+    }
+    V scale_gradient{};
+    if (formula.wants_gradient(kScale)) {
+      scale_gradient = fma(-share, n, rest) * scale.log_slope();
+    }
+    V target_gradient{};
+    if (formula.wants_gradient(kTarget)) {
+      target_gradient = pull;
+    }
+    if (FUSEDNLL_RARELY(detours.take(extreme))) {
+      const WideParameter<V> wide_df = df.wide();
+      // The same in wide numbers. log(1 + w) = -log(1 - share), and so its shortfall is tail_less_share.
+      const Wide<V> careful_n = wide_df.value;
+      const WideParameter<V> wide_loc = loc.wide();
+      const Wide<V> error = wide(y) - wide_loc.value;
+      const WideParameter<V> wide_scale = scale.wide();
+      const Wide<V> spread = careful_n * wide_scale.value * wide_scale.value;
+      const Wide<V> square = error * error;
+      const Wide<V> careful_w = square / spread;
+      const Wide<V> careful_share = careful_w / (Wide<V>{1, 0} + careful_w);
+      const Wide<V> careful_rest = Wide<V>{1, 0} / (Wide<V>{1, 0} + careful_w);
+      const WideLog1p<V> log_rest =
+          wide_log1p(Wide<V>{-careful_share.factor, careful_share.exponent}, careful_rest);
+      const Wide<V> careful_pull = error / (spread + square) * (careful_n + Wide<V>{1, 0});
+      const Wide<V> through_value = wide_df.slope * (log_rest.shortfall + wide(remainder_slope));
+      const Wide<V> through_log = wide_df.log_slope * (careful_share + wide(recurrence_log_slope));
+      misfit =
+          select(extreme, -narrow(Wide<V>{0.5, 0} * log_rest.value * (careful_n + Wide<V>{1, 0})), misfit);
+      df_gradient = select(extreme, narrow(Wide<V>{0.5, 0} * (through_value - through_log)), df_gradient);
+      loc_gradient = select(extreme, -narrow(careful_pull * wide_loc.slope), loc_gradient);
+      scale_gradient = select(
+          extreme, narrow((careful_rest - careful_share * careful_n) * wide_scale.log_slope), scale_gradient);
+      target_gradient = select(extreme, narrow(careful_pull), target_gradient);
+    }
+    V loss{};
+    if (formula.wants_loss()) {
+      loss = misfit + scale.log() + normaliser;
+    }
+    return {loss, {df_gradient, loc_gradient, scale_gradient, target_gradient}};
   }
 };
 
-}  // namespace fusednll
+}  // namespace fusednll::families

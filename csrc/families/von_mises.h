@@ -1,34 +1,79 @@
-// VonMises(loc, concentration k): log(2 pi I0(k)) - k cos(y - loc).
+// Written by tools/write_headers.py from fusednll/families/von_mises.py. Edit that, not this.
 //
-// Both terms grow like k, so k is taken out of each: k (1 - cos) = 2 k sin^2 of the half angle.
+// The von Mises distribution.
 #pragma once
 
-#include "families/family.h"
+#include "core/family.h"
+#include "math/circular.h"
+#include "math/wide.h"
 
-namespace fusednll {
+namespace fusednll::families {
 
-struct VonMises : Family<2, 0b010> {
+// log(2 pi I0(k)) - k cos(y - loc), with concentration k.
+//
+// Both terms grow like k, so k is taken out of each: k (1 - cos) = 2 k sin^2 of the half angle.
+struct von_mises : Family</*parameters=*/2> {
+  enum { kLoc, kConcentration, kTarget };
   static constexpr const char* kName = "von_mises";
 
-  template <class V>
-  static FUSEDNLL_INLINE Terms<V> evaluate(const Parameter<V>* parameters, V y, const Formula& formula) {
-    const Parameter<V>&loc = parameters[0], &concentration = parameters[1];
-    const V k = concentration.value;
-    const HalfAngle<V> half(y - loc.value);
-    const Bessel<V> bessel(k);
-    const V versine = 2 * half.sine * half.sine, pull = k * (2 * half.sine * half.cosine);
+  static FUSEDNLL_INLINE constexpr Domain domain(int input) {
+    switch (input) {
+      case kLoc: return {-kUnbounded, kUnbounded, 1};
+      case kConcentration: return {0, kUnbounded, 1};
+      default: return {-kUnbounded, kUnbounded, 1};
+    }
+  }
 
-    Terms<V> terms{0, {-pull * loc.slope, 0, pull, 0}};
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
+                                                 Detours& detours) {
+    const Parameter<V>& loc = parameters[kLoc];
+    const Parameter<V>& concentration = parameters[kConcentration];
+    const V k = concentration.value;
+    const HalfAngle<V> half = half_angle(y - loc.value);
+    const V twice_sine = 2 * half.sine;
+    const V versine = twice_sine * half.sine;
+    const V pull = k * (twice_sine * half.cosine);
+    const auto extreme = k > V::kHuge;
+    V plain{}, concentration_gradient{};
+    if (formula.wants_loss() || formula.wants_gradient(kConcentration)) {
+      const V u = concentration.once(0, FUSEDNLL_LAZY(bessel_argument(k)));
+      if (formula.wants_loss()) {
+        const V log_normaliser = concentration.once(1, FUSEDNLL_LAZY(log_scaled_i0(u)));
+        plain = fma(k, versine, log_normaliser);
+      }
+      if (formula.wants_gradient(kConcentration)) {
+        const V mean_versine = concentration.once(2, FUSEDNLL_LAZY(bessel_ratio_shortfall(u)));
+        concentration_gradient = (versine - mean_versine) * concentration.slope;
+      }
+    }
+    V loc_gradient{};
+    if (formula.wants_gradient(kLoc)) {
+      loc_gradient = -pull * loc.slope;
+    }
+    V target_gradient{};
+    if (formula.wants_gradient(kTarget)) {
+      target_gradient = pull;
+    }
+    if (FUSEDNLL_RARELY(detours.take(extreme))) {
+      const WideParameter<V> wide_loc = loc.wide();
+      // The same in wide numbers. At such a k, I0(k) = exp(k) / sqrt(2 pi k).
+      const Wide<V> angle = wide(y) - wide_loc.value;
+      const Wide<V> chord = select_wide(abs(y - loc.value) < 1e-09, angle, wide(2 * half.sine));
+      const Wide<V> careful_pull = chord * concentration.wide().value * wide(half.cosine);
+      const V misfit = narrow(Wide<V>{0.5, 0} * chord * chord * concentration.wide().value);
+      plain = select(extreme, fma(-0.5, concentration.log() + kLog2Pi, misfit), plain);
+      loc_gradient = select(extreme, -narrow(careful_pull * wide_loc.slope), loc_gradient);
+      concentration_gradient =
+          select(extreme, (misfit - 0.5) * concentration.log_slope(), concentration_gradient);
+      target_gradient = select(extreme, narrow(careful_pull), target_gradient);
+    }
+    V loss{};
     if (formula.wants_loss()) {
-      terms.loss = fma(k, versine, concentration.once(kLossTerm, FUSEDNLL_LAZY(bessel.log_scaled_i0())));
-      if (formula.constant == Constant::kExact) terms.loss = terms.loss + kLog2Pi;
+      loss = formula.constant == Constant::kExact ? plain + kLog2Pi : plain;
     }
-    if (formula.wants_gradient(1)) {
-      const V shortfall = concentration.once(kGradientTerm, FUSEDNLL_LAZY(bessel.ratio_shortfall()));
-      terms.gradient[1] = (versine - shortfall) * concentration.slope;
-    }
-    return terms;
+    return {loss, {loc_gradient, concentration_gradient, target_gradient}};
   }
 };
 
-}  // namespace fusednll
+}  // namespace fusednll::families

@@ -1,4 +1,4 @@
-// exp, log and sine for packs, right over the whole range: subnormals, infinities and NaN included.
+// exp and log for packs, right over the whole range: subnormals, infinities and NaN included.
 #pragma once
 
 #include "math/coefficients.h"
@@ -57,10 +57,9 @@ FUSEDNLL_INLINE V exp(V x) {
 
 template <class V>
 FUSEDNLL_INLINE V log(V x) {
-  V mantissa, exponent;
-  split(x, mantissa, exponent);
-  const V f = mantissa - 1;
-  return fma(exponent, kLog2, fma(-f * f, polynomial<polynomials::Log>(f), f));
+  const Split<V> parts = split(x);
+  const V f = parts.mantissa - 1;
+  return fma(parts.exponent, kLog2, fma(-f * f, polynomial<polynomials::Log>(f), f));
 }
 
 // log x for a term that is not magnified later. A GPU's special function unit gives it in a fifth of the
@@ -71,67 +70,12 @@ FUSEDNLL_INLINE V quick_log(V x) {
   return log(x);
 }
 
-// log x, for an x that may have under- or overflowed. There `careful()` gives it from its factors' logs.
-template <class V, class Careful>
-FUSEDNLL_INLINE V log_or(V x, Careful careful) {
-  const auto lost = out_of_range(x);
-  const V result = log(x);
-  return FUSEDNLL_RARELY(any(lost)) ? select(lost, careful(), result) : result;
+// Right even if x is too small for the pack's own type. x is positive.
+template <class V>
+FUSEDNLL_INLINE V log_of_double(double x) {
+  double mantissa, exponent;
+  PortableLane<double, double, uint64_t>::split(x, mantissa, exponent);
+  return fma(V(exponent), kLog2, log(V(mantissa)));
 }
-
-// log(1 + x) and x - log(1 + x), both without cancellation. `one_plus_x` is passed too, because a caller
-// often knows it better than 1 + x when x is near -1.
-template <class V>
-struct Log1p {
-  V value, shortfall;
-  typename V::Mask near_zero;
-
-  FUSEDNLL_INLINE Log1p(V x, V one_plus_x) : near_zero((x > -0.25) & (x < 0.5)) {
-    V mantissa, exponent;
-    split(one_plus_x, mantissa, exponent);
-    const V f = select(near_zero, x, mantissa - 1);
-    const V curve = f * f * polynomial<polynomials::Log>(f);
-    value = fma(select(near_zero, 0, exponent), kLog2, f - curve);
-    shortfall = select(near_zero, curve, x - value);
-  }
-
-  FUSEDNLL_INLINE explicit Log1p(V x) : Log1p(x, 1 + x) {}
-
-  // As `log_or`: takes the logarithm from `careful()` where `lost` says that 1 + x cannot be trusted.
-  template <class Careful>
-  FUSEDNLL_INLINE Log1p(V x, V one_plus_x, typename V::Mask lost, Careful careful) : Log1p(x, one_plus_x) {
-    lost = lost & !near_zero;
-    if (FUSEDNLL_RARELY(any(lost))) {
-      value = select(lost, careful(), value);
-      shortfall = select(lost, x - value, shortfall);
-    }
-  }
-};
-
-// log(1 + exp x) and its derivative, the logistic function.
-template <class V>
-struct Softplus {
-  V value, slope;
-
-  FUSEDNLL_INLINE explicit Softplus(V x) {
-    const V e = exp(-abs(x));
-    value = fma(e, polynomial<polynomials::Softplus>(e), at_least(x, 0));
-    slope = select(x < 0, e, 1) / (1 + e);
-  }
-};
-
-// Sine and cosine of half an angle, up to a common sign. Rounding the angle to turns moves it by an ulp,
-// which is all the precision it had, and the rest of the range reduction is then exact.
-template <class V>
-struct HalfAngle {
-  V sine, cosine;
-
-  FUSEDNLL_INLINE explicit HalfAngle(V angle) {
-    const V turns = angle * (0.5 / kPi);
-    const V f = select(abs(turns) < V::Lane::kIntegerStep / 2, turns - round(turns), turns * 0);
-    sine = f * polynomial<polynomials::SinPi>(f * f);
-    cosine = polynomial<polynomials::CosPi>(f * f);
-  }
-};
 
 }  // namespace fusednll

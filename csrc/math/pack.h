@@ -27,6 +27,11 @@ struct PackMask {
   friend FUSEDNLL_INLINE bool any(M a) { return Lane::any((a.part[i] | ...)); }
 };
 
+template <class V>
+struct Split {
+  V mantissa, exponent;
+};
+
 template <class Lane, class Indices>
 struct PackOf;
 
@@ -87,14 +92,10 @@ struct PackOf<LaneType, std::integer_sequence<int, i...>> {
     FUSEDNLL_EACH(V, Lane::select(condition.part[i], a.part[i], b.part[i]));
   }
 
-  // x y, but 0 where x is 0 even if y is infinite, as in torch.xlogy.
-  friend FUSEDNLL_INLINE V xmul(V x, V y) { return select(x == 0, 0, x * y); }
-
-  // Where a non-negative value has left the range in which it keeps its precision.
-  friend FUSEDNLL_INLINE Mask out_of_range(V x) { return !((x >= kTiny) & (x <= kHuge)); }
-
-  friend FUSEDNLL_INLINE void split(V x, V& mantissa, V& exponent) {
-    (Lane::split(x.part[i], mantissa.part[i], exponent.part[i]), ...);
+  friend FUSEDNLL_INLINE Split<V> split(V x) {
+    Split<V> parts;
+    (Lane::split(x.part[i], parts.mantissa.part[i], parts.exponent.part[i]), ...);
+    return parts;
   }
 };
 

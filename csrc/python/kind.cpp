@@ -90,13 +90,11 @@ Kind::Kind(py::handle record)
   }
   for (size_t i = 0; i < links.size(); ++i) {
     formula.links[i] = parse<Link>(links[i], {"identity", "exp", "softplus"});
-    formula.floors[i] = floors[i];
-    formula.floored |= uint32_t(floors[i] != 0) << i;
+    formula.set_floor(i, floors[i]);
     in_double |= needs_double(floors[i]);
   }
   for (size_t i = 0; i < options.size(); ++i) {
-    formula.options[i] = options[i];
-    formula.positive_options |= uint32_t(options[i] >= DBL_MIN) << i;
+    formula.set_option(i, options[i]);
     in_double |= needs_double(options[i]);
   }
 

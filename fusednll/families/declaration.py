@@ -1,8 +1,15 @@
 """What a family declares about itself, and the registry of families."""
 
+import inspect
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from fusednll.formulas import Constant, Option, Parameter, Terms, Value
+from fusednll.formulas.expression import Expression, as_expression, make
+
+_Formula = TypeVar("_Formula", bound=Callable[..., Terms])
 
 
 class Interval(NamedTuple):
@@ -41,6 +48,7 @@ NON_NEGATIVE = Interval(low=0.0)
 @dataclass(frozen=True, eq=False)
 class Family:
     name: str  # Exported programs and pickles hold it.
+    formula: Callable[..., Terms]
     parameters: tuple[str, ...]
     domains: dict[str, Interval]  # Of the slots that have bounds, the weight included. A link lifts them.
     stand_ins: dict[str, float]  # What each input of a dropped element is replaced by.
@@ -60,5 +68,47 @@ class Family:
         """Everything that a kernel reads, in order."""
         return (*self.inputs, "mask", "weight", "denominator", "upstream")
 
+    def trace(self) -> list[Expression]:
+        """The loss and then each input's gradient, as expressions."""
+        arguments: dict[str, object] = {name: Parameter(slot) for slot, name in enumerate(self.parameters)}
+        arguments |= {name: Option(index) for index, name in enumerate(self.options)}
+        arguments |= dict.fromkeys(_arguments(self.formula, Constant), Constant())
+        arguments["y"] = make(Value, "input", detail=len(self.parameters))
+        loss, gradients = self.formula(**arguments)
+        if len(gradients) != len(self.inputs):
+            raise ValueError(f"{self.name} must return a gradient in each of {self.inputs}")
+        return [as_expression(term) for term in (loss, *gradients)]
+
 
 FAMILIES: dict[str, Family] = {}
+
+
+def family(
+    domains: Mapping[str, Interval] | None = None, stand_ins: Mapping[str, float] | None = None, **traits: Any
+) -> Callable[[_Formula], _Formula]:
+    """Adds the decorated formula to `FAMILIES`, under its own name.
+
+    The formula's annotations say which arguments are a `Parameter`, an `Option` or the `Constant`. The target
+    is `y`. Inputs are real unless they are in `domains`. `traits` are further fields of `Family`.
+    """
+
+    def declare(formula: _Formula) -> _Formula:
+        name, parameters = formula.__name__, _arguments(formula, Parameter)
+        bounds, inputs = dict(domains or {}), (*parameters, "target")
+        safe = {each: bounds.get(each, REAL).stand_in for each in inputs} | dict(stand_ins or {})
+        if unknown := {*bounds, *safe, *traits.get("optional", ())}.difference(inputs):
+            raise ValueError(f"{name} has no input {min(unknown)!r}")
+        if name in FAMILIES:
+            raise ValueError(f"there is already a family called {name}")
+        bounds["weight"] = NON_NEGATIVE
+        FAMILIES[name] = Family(
+            name, formula, parameters, bounds, safe, _arguments(formula, Option), **traits
+        )
+        return formula
+
+    return declare
+
+
+def _arguments(formula: Callable[..., Terms], kind: type) -> tuple[str, ...]:
+    arguments = inspect.signature(formula, eval_str=True).parameters
+    return tuple(name for name, argument in arguments.items() if argument.annotation is kind)

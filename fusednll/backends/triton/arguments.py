@@ -7,8 +7,8 @@ import triton.language as tl
 
 from fusednll import _native
 
-# Sources are numbered as in the plan: a family's inputs from 0, and then these.
-MASK, WEIGHT, TOTAL_WEIGHT, UPSTREAM = map(tl.constexpr, range(_native.MASK, _native.SOURCE_COUNT))
+# A family's inputs are padded to this many sources. Its other slots follow.
+PADDED_INPUTS = tl.constexpr(_native.MASK)
 
 
 class Axes(NamedTuple):
@@ -26,24 +26,7 @@ class View(NamedTuple):
     columns: Axes
 
 
-# Kernels are compiled for each value of the next two, so neither holds a size or a float.
-# They are not tuples, which Triton would take apart.
-@dataclass(frozen=True)
-class Formula:
-    """What is computed for each element."""
-
-    parameters: int
-    constant: str
-    has_scalar: bool
-    links: tuple[str, ...]
-    has_floor: tuple[bool, ...]
-    ignore_nan: bool
-    given: tuple[bool, ...]  # For each source.
-    error_codes: tuple[int, ...]  # What a negative value in each source reports, or 0 where it is allowed.
-    drop_in: bool
-    finite_inputs: bool
-
-
+# Kernels are compiled for each value of this. It is not a tuple, which Triton would take apart.
 @dataclass(frozen=True)
 class Layout:
     """How the elements are walked, and what becomes of each output."""

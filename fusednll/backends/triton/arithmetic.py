@@ -24,6 +24,11 @@ def huge(dtype: tl.dtype) -> float:
 
 
 @triton.constexpr_function
+def max_exponent(dtype: tl.dtype) -> int:
+    return dtype.exponent_bias
+
+
+@triton.constexpr_function
 def integer_step(dtype: tl.dtype) -> float:
     """From here on, floats are 1 apart."""
     return 2.0**dtype.fp_mantissa_width
@@ -47,12 +52,6 @@ def divide(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 
 @device_function
-def xmul(x: tl.tensor, y: tl.tensor) -> tl.tensor:
-    """x y, but 0 where x is 0 even if y is infinite, as in torch.xlogy."""
-    return tl.where(x == 0, 0.0, x * y)
-
-
-@device_function
 def at_least(x: tl.tensor, bound: tl.tensor) -> tl.tensor:
     """Keeps a NaN in x, as does `at_most`."""
     return tl.where(x < bound, bound, x)
@@ -67,12 +66,6 @@ def at_most(x: tl.tensor, bound: tl.tensor) -> tl.tensor:
 def nearest_integer(x: tl.tensor) -> tl.tensor:
     """For |x| < integer_step / 2."""
     return (x + 1.5 * integer_step(x.dtype)) - 1.5 * integer_step(x.dtype)
-
-
-@device_function
-def out_of_range(x: tl.tensor) -> tl.tensor:
-    """Where a non-negative value has left the range in which it keeps its precision."""
-    return ~((x >= tiny(x.dtype)) & (x <= huge(x.dtype)))
 
 
 @device_function

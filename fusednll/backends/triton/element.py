@@ -1,120 +1,125 @@
 """Everything that happens to one tile of elements, as in csrc/core/element.h: mask, weight, domain check,
-links, the family's formula, and the upstream gradient."""
-
-from typing import NamedTuple
+the family's formula, and the upstream gradient."""
 
 import triton
 import triton.language as tl
 
-from fusednll.backends.triton.access import Tile, inside
-from fusednll.backends.triton.arguments import MASK, TOTAL_WEIGHT, UPSTREAM, WEIGHT, Formula
 from fusednll.backends.triton.arithmetic import anywhere, divide, fma, huge
+from fusednll.backends.triton.formula import Formula
 from fusednll.backends.triton.language import device_function
-from fusednll.backends.triton.parameter import apply_link
-
-
-class Options(NamedTuple):
-    """A call's floats, in the compute type."""
-
-    scalar: tl.tensor
-    floors: tl.tuple
-    gradient_scale: tl.tensor
 
 
 @triton.constexpr_function
 def _is_weighted(formula: Formula) -> bool:
-    return formula.ignore_nan or True in formula.given[MASK:UPSTREAM]
-
-
-@triton.constexpr_function
-def _has_domain(formula: Formula) -> bool:
-    return max(formula.error_codes) > 0
+    return formula.ignore_nan or True in formula.filled[formula.parameters + 1 : formula.parameters + 4]
 
 
 @device_function
-def _drop(values: tl.tuple, formula: tl.constexpr) -> tuple[tl.tuple, tl.tensor]:
-    """Gives dropped elements weight 0 and harmless inputs, so that they add exactly 0."""
-    kept = values[WEIGHT] != 0
-    if formula.given[MASK]:
-        kept &= values[MASK] != 0
+def _drop(formula: tl.constexpr, values: tl.tuple) -> tuple[tl.tuple, tl.tensor]:
+    """Gives dropped elements weight 0 and harmless inputs, which raise no error and take no slow path."""
+    target: tl.constexpr = formula.parameters
+    mask: tl.constexpr = target + 1
+    weight: tl.constexpr = target + 2
+    kept = tl.full(values[0].shape, True, tl.int1)
+    if formula.filled[weight]:
+        kept &= values[weight] != 0
+    if formula.filled[mask]:
+        kept &= values[mask] != 0
     if formula.ignore_nan:
-        kept &= values[formula.parameters] == values[formula.parameters]
+        kept &= values[target] == values[target]
     cleaned: tl.tuple = ()
-    for source in tl.static_range(len(values)):
-        if source <= formula.parameters:
-            cleaned += (tl.where(kept, values[source], 1.0),)
-        elif source == WEIGHT:
-            cleaned += (tl.where(kept, values[source], 0.0),)
+    for slot in tl.static_range(len(values)):
+        if slot <= target and formula.filled[slot]:
+            cleaned += (tl.where(kept, values[slot], tl.full((), formula.stand_ins[slot], values[0].dtype)),)
+        elif slot == weight and formula.filled[slot]:
+            cleaned += (tl.where(kept, values[slot], 0.0),)
         else:
-            cleaned += (values[source],)
+            cleaned += (values[slot],)
     return cleaned, kept
 
 
 @device_function
-def _check_domain(
-    values: tl.tuple, factor: tl.tensor, formula: tl.constexpr, tile: Tile, flag: tl.tensor
+def _is_outside(formula: tl.constexpr, values: tl.tuple, bound: tl.constexpr) -> tl.tensor:
+    value = values[formula.bounds[bound][0]]
+    outside = tl.full(value.shape, False, tl.int1)
+    if formula.bounds[bound][1] != float("-inf"):
+        outside |= value < tl.full((), formula.bounds[bound][1], value.dtype)
+    if formula.bounds[bound][2] != float("inf"):
+        outside |= value > tl.full((), formula.bounds[bound][2], value.dtype)
+    return outside
+
+
+@device_function
+def _check_domains(
+    formula: tl.constexpr, values: tl.tuple, factor: tl.tensor, is_inside: tl.tensor, flag: tl.tensor
 ) -> tl.tensor:
-    """Turns `factor` into NaN where a value is negative that may not be, and reports it in `flag`."""
-    negative = tl.full(factor.shape, False, tl.int1)
-    for source in tl.static_range(UPSTREAM):
-        if formula.error_codes[source]:
-            negative |= values[source] < 0
-    if anywhere(negative):
-        factor = tl.where(negative, float("nan"), factor)
+    """Turns `factor` into NaN where a value is outside its domain, and reports it in `flag`."""
+    outside = tl.full(factor.shape, False, tl.int1)
+    for bound in tl.static_range(len(formula.bounds)):
+        outside |= _is_outside(formula, values, bound)
+    if anywhere(outside):
+        factor = tl.where(outside, float("nan"), factor)
         if flag is not None:
-            _report(values, formula, tile, flag)
+            _report(formula, values, is_inside, flag)
     return factor
 
 
 @device_function
-def _report(values: tl.tuple, formula: tl.constexpr, tile: Tile, flag: tl.tensor) -> None:
-    # Outside the drop-ins -inf is an overflow like any other, which a gradient scaler must get to see.
-    lowest: tl.constexpr = float("-inf") if formula.drop_in else -huge(values[0].dtype)
+def _report(formula: tl.constexpr, values: tl.tuple, is_inside: tl.tensor, flag: tl.tensor) -> None:
     codes = tl.full(values[0].shape, 0, tl.int32)
-    for source in tl.static_range(UPSTREAM):
-        if formula.error_codes[source]:
-            negative = (values[source] < 0) & (values[source] >= lowest)
-            codes = tl.where(negative, formula.error_codes[source], codes)
-    code = tl.max(tl.where(inside(tile), codes, 0))
+    for bound in tl.static_range(len(formula.bounds)):
+        outside = _is_outside(formula, values, bound)
+        # Outside the drop-ins an infinity is an overflow like any other, which a gradient scaler must see.
+        if not formula.drop_in:
+            outside &= tl.abs(values[formula.bounds[bound][0]]) <= huge(values[0].dtype)
+        codes = tl.where(outside, formula.bounds[bound][3], codes)
+    code = tl.max(tl.where(is_inside, codes, 0))
     tl.store(flag, code, code != 0)
 
 
 @device_function
-def evaluate(
-    family: tl.constexpr,
+def evaluate_tile(
     formula: tl.constexpr,
+    terms_function: tl.constexpr,
     values: tl.tuple,
-    options: Options,
-    tile: Tile,
+    options: tl.tuple,
+    floors: tl.tuple,
+    gradient_scale: tl.tensor,
+    is_inside: tl.tensor,
     flag: tl.tensor,
 ) -> tl.tuple:
-    """From a tile of each source to one of each output. The compiler drops the outputs that nobody uses."""
-    target: tl.constexpr = formula.parameters
+    """From a tile for each of the family's slots to one for the loss, and for each input's gradient.
+
+    `formula` and `terms_function` come from formula.py. The tiles have one shape and the compute type, as has
+    the scalar `gradient_scale`; that of an empty slot holds 1. `options` and `floors` are float64 scalars.
+    `flag` may be None, or else receives an error code for the elements where `is_inside` holds.
+    """
+    inputs: tl.constexpr = formula.parameters + 1
+    weight: tl.constexpr = inputs + 1
+    denominator: tl.constexpr = inputs + 2
+    upstream: tl.constexpr = inputs + 3
+
     # `factor` is the element's share of the result, or NaN if it holds a value that must not pass unnoticed.
+    kept = tl.full(values[0].shape, True, tl.int1)
     if _is_weighted(formula):
-        values, kept = _drop(values, formula)
-        factor = values[WEIGHT]
-        if formula.given[TOTAL_WEIGHT]:
-            factor = tl.where(kept, divide(factor, values[TOTAL_WEIGHT]), 0.0)
-    else:
-        factor = tl.full(values[0].shape, 1, values[0].dtype)
+        values, kept = _drop(formula, values)
+    factor = values[weight]
+    if formula.filled[denominator]:
+        factor = divide(factor, values[denominator])
     if formula.finite_inputs:
-        for source in tl.static_range(target + 1):
-            if formula.given[source]:
-                factor = fma(values[source], 0.0, factor)  # NaN if the input is not finite.
-    if _has_domain(formula):
-        factor = _check_domain(values, factor, formula, tile, flag)
+        for slot in tl.static_range(inputs):
+            if formula.filled[slot]:
+                factor = fma(values[slot], 0.0, factor)  # NaN if the input is not finite.
+    if len(formula.bounds) > 0:
+        factor = _check_domains(formula, values, factor, is_inside, flag)
 
-    # Not with +=, under which Triton 3.6 forgets the names of the fields.
-    parameters = [
-        apply_link(values[slot], options.floors[slot], formula, slot) for slot in (0, 1, 2)[:target]
-    ]
-    terms = family(parameters, values[target], options.scalar, formula)
+    terms = terms_function(values[:inputs], options, floors)
 
-    results: tl.tuple = (terms[0] * factor,)
-    factor *= values[UPSTREAM] * options.gradient_scale
-    if _is_weighted(formula):
-        factor = tl.where(kept, factor, 0.0)  # The upstream gradient may be infinite there.
+    results: tl.tuple = (tl.where(kept, terms[0] * factor, 0.0),)
+    factor *= values[upstream] * gradient_scale
+    if not formula.drop_in:
+        # An element that nothing depends on adds exactly 0, even where its gradient is not finite.
+        kept &= values[upstream] != 0
     for output in tl.static_range(1, len(terms)):
-        results += (factor * terms[output],)
+        results += (tl.where(kept, terms[output] * factor, 0.0),)
     return results

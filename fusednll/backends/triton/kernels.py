@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 
 from fusednll.backends.triton.access import Tile, decode, inside, load, store
-from fusednll.backends.triton.arguments import View
-from fusednll.backends.triton.element import Options, evaluate
+from fusednll.backends.triton.arguments import PADDED_INPUTS, View
+from fusednll.backends.triton.element import evaluate_tile
 from fusednll.backends.triton.language import device_function
 from fusednll.backends.triton.sums import accumulate, emit_columns, emit_rows, emit_total, empty_sum
 
@@ -81,11 +81,13 @@ def elements_kernel(
 
     dtype: tl.constexpr = tl.float64 if layout.in_double else tl.float32
     numbers = (input_0, input_1, input_2, input_3, mask, weight, total_weight, upstream)
-    options = Options(
-        tl.full((), scalar, dtype),
-        (tl.full((), floor_0, dtype), tl.full((), floor_1, dtype), tl.full((), floor_2, dtype)),
-        tl.full((), gradient_scale, dtype),
+    options = (tl.full((), scalar, tl.float64),)
+    floors = (
+        tl.full((), floor_0, tl.float64),
+        tl.full((), floor_1, tl.float64),
+        tl.full((), floor_2, tl.float64),
     )
+    upstream_scale = tl.full((), gradient_scale, dtype)
     scales: tl.tuple = (tl.full((), loss_scale, tl.float64),)
     sums: tl.tuple = ()
     for output in tl.static_range(len(layout.sums)):
@@ -112,7 +114,10 @@ def elements_kernel(
                 values = _read(sources, numbers, tile, dtype, False)
             else:
                 values = _read(sources, numbers, tile, dtype, True)
-            results = evaluate(family, formula, values, options, tile, flag)
+            by_slot = values[: formula.parameters + 1] + values[PADDED_INPUTS:]
+            results = evaluate_tile(
+                formula, family, by_slot, options, floors, upstream_scale, inside(tile), flag
+            )
             if is_full:
                 _write(outputs, results, tile, None, layout)
             else:

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from fusednll import _native
-from fusednll.backends import errors
 from fusednll.backends.interface import Recheck, allocate_partials
-from fusednll.backends.triton import families
-from fusednll.backends.triton.arguments import Axes, Formula, Layout, View
+from fusednll.backends.triton.arguments import Axes, Layout, View
+from fusednll.backends.triton.formula import describe, terms_function
 from fusednll.backends.triton.kernels import add_partials_kernel, elements_kernel
 from fusednll.backends.triton.language import INTERPRETED
 from fusednll.backends.triton.sums import PACK
-from fusednll.core.call import Call, Gradients, Operands, source_names
+from fusednll.core.call import Call, Gradients, Operands
 from fusednll.families import FAMILIES
 
 _WARPS = 4
@@ -47,7 +46,8 @@ def launches(
     """Everything that fills the wanted outputs, in order. `flag` receives an error code."""
     inputs = len(FAMILIES[call.family].parameters) + 1
     sources = _number_sources(plan, inputs)
-    formula, floors = _formula(call, tuple([x is not None for x in sources[:-1]]))
+    filled = tuple(x is not None for x in (*sources[:inputs], *sources[_native.MASK :]))
+    floors = (*call.floors, *[0.0] * (_MAX_PARAMETERS - len(call.floors)))
     numbers = [1.0 if x is None or isinstance(x, Tensor) else x for x in sources]
     witness, guess, seen = recheck or (None, math.nan, None)
     outputs = (loss, *gradients)
@@ -86,8 +86,19 @@ def launches(
                 loss_scale = scale
 
         layout = _layout(tile // tile_columns, tile_columns, tuple(sums), plan.in_double, reach >= _WIDE_FROM)
+        wanted = tuple(each is not None for each in sums)
+        formula = describe(
+            call.family,
+            call.constant,
+            call.links,
+            call.floors,
+            (call.scalar,),
+            call.ignore_nan,
+            filled,
+            wanted,
+        )
         arguments = (
-            *(getattr(families, call.family), formula, layout, tuple(source_views), tuple(output_views)),
+            *(terms_function(formula), formula, layout, tuple(source_views), tuple(output_views)),
             *(rows, columns, block_rows, block_columns, column_blocks),
             *(flag, witness, seen, guess, loss_scale, launch.gradient_scale, call.scalar, *floors, *numbers),
         )
@@ -113,34 +124,6 @@ def _number_sources(plan: _native.Plan, inputs: int) -> Operands:
     operands = plan.operands
     weighting = operands[inputs:] or (None, None, None)
     return (*operands[:inputs], *(None,) * (_native.MASK - inputs), *weighting, plan.upstream)
-
-
-@functools.lru_cache(maxsize=1024)
-def _formula(call: Call, given: tuple[bool, ...]) -> tuple[Formula, tuple[float, ...]]:
-    """The part of a call that is compiled in, and its floors, which are not."""
-    family = FAMILIES[call.family]
-    links = call.links or ("identity",) * len(family.parameters)
-    floors = (*call.floors, *[0.0] * (_MAX_PARAMETERS - len(call.floors)))
-    linked = [name for name, link in zip(family.parameters, links, strict=True) if link != "identity"]
-    bounded = set(family.domains).difference(linked)
-    slots, inputs = source_names(call.family), len(family.inputs)
-    names = (*slots[:inputs], *[""] * (_native.MASK - inputs), *slots[inputs:])
-    formula = Formula(
-        parameters=len(family.parameters),
-        constant=call.constant,
-        has_scalar=call.scalar != 0,
-        links=links,
-        has_floor=tuple(floor != 0 for floor in floors),
-        ignore_nan=call.ignore_nan,
-        given=given,
-        error_codes=tuple(
-            errors.code(call.family, name) if is_given and name in bounded else 0
-            for name, is_given in zip(names, given, strict=False)
-        ),
-        drop_in=family.drop_in,
-        finite_inputs=family.finite_inputs,
-    )
-    return formula, floors
 
 
 _layout = functools.cache(Layout)

@@ -1,0 +1,18 @@
+// Apart from kernel.cpp, so that a change to a family does not compile that again.
+#include "cpu/formula_loop.h"
+#include "families/all.h"
+
+namespace fusednll::FUSEDNLL_ISA {
+
+template <class T>
+FormulaLoops<T> find_loops(const Launch& launch) {
+  FormulaLoops<T> loops{};
+  Families::visit(launch.formula.family,
+                  [&](auto family) { loops = loops_of_family<decltype(family), T>(launch); });
+  return loops;
+}
+
+template FormulaLoops<float> find_loops(const Launch&);
+template FormulaLoops<double> find_loops(const Launch&);
+
+}  // namespace fusednll::FUSEDNLL_ISA

@@ -1,0 +1,184 @@
+// Compiled once for each instruction set and family. FUSEDNLL_FAMILY names the family.
+#include "cpu/formula_loop.h"
+
+#include "core/element.h"
+#include FUSEDNLL_FAMILY_HEADER
+
+namespace fusednll::FUSEDNLL_ISA {
+namespace {
+
+// How far a loop has come through a tile.
+template <class T>
+struct Progress {
+  int64_t done = 0;
+  Vector<T> loss = Vector<T>{};
+  int32_t error = 0;
+};
+
+// Goes on to the end of the tile, or to the first pack that misses a detour.
+// Takes copies of the formula and the streams, which the compiler then knows that no store can change.
+template <class F, class T, bool kHasTerms, class Detours>
+FUSEDNLL_INLINE Progress<T> advance(const Formula formula, const TileStreams streams, T gradient_scale,
+                                    int count, Progress<T> progress) {
+  using V = Values<T>;
+  CacheLines ahead = streams.ahead;
+  const Stream upstream = streams.sources[Slots{F::kParameters}.upstream()];
+  const bool upstream_may_be_zero =
+      upstream.kind != Stream::Kind::kUniform || *static_cast<const T*>(upstream.data) == 0;
+  for (int64_t& i = progress.done; i < count; i += kWidth<T>) {
+    ahead.prefetch_some();
+    const auto read = [&](int source) FUSEDNLL_INLINE_LAMBDA { return streams.sources[source].read<T>(i); };
+    const auto write = [&](int output, V pack) FUSEDNLL_INLINE_LAMBDA {
+      if (output == kLoss && !streams.outputs[kLoss].data) {
+        progress.loss += sum_parts(pack);
+      } else {
+        streams.outputs[output].write<T>(i, pack);
+      }
+    };
+    Memos<F, T> memos;
+    FUSEDNLL_UNROLL
+    for (int parameter = 0; kHasTerms && parameter < F::kParameters; ++parameter) {
+      const TermStream& terms = streams.terms[parameter];
+      memos.of_parameter[parameter] = {static_cast<T*>(terms.values) + (terms.is_uniform ? 0 : i),
+                                       terms.known};
+    }
+    if (!evaluate_pack<F>(formula, V(gradient_scale), read, write, progress.error, memos, Detours{},
+                          upstream_may_be_zero))
+      break;
+  }
+  return progress;
+}
+
+// The one loop that has the careful steps. Where they are not needed, its bits are those of the others.
+template <class F, class T>
+__attribute__((noinline)) TileResult finish_carefully(const Launch& launch, const TileStreams& streams,
+                                                      int count, Progress<T> progress) {
+  progress = advance<F, T, /*kHasTerms=*/true, TakeDetours>(launch.formula, streams, launch.gradient_scale,
+                                                            count, progress);
+  return {sum_lanes<T>(progress.loss), progress.error};
+}
+
+template <class F, class T>
+TileResult careful_tile(const Launch& launch, const TileStreams& streams, int count) {
+  return finish_carefully<F, T>(launch, streams, count, {});
+}
+
+// `formula` and `settled` are the launch's and `streams`, with what is known of them at compile time.
+template <class F, class T, bool kHasTerms = false>
+FUSEDNLL_INLINE TileResult fast_tile(const Launch& launch, const TileStreams& streams, int count,
+                                     Formula formula, const TileStreams& settled) {
+  formula.small_floors = 0;
+  const Progress<T> progress =
+      advance<F, T, kHasTerms, MissDetours>(formula, settled, launch.gradient_scale, count, {});
+  if (progress.done < count) return finish_carefully<F, T>(launch, streams, count, progress);
+  return {sum_lanes<T>(progress.loss), 0};
+}
+
+template <class F, class T, bool kHasTerms = false>
+__attribute__((noinline)) TileResult any_tile(const Launch& launch, const TileStreams& streams, int count) {
+  return fast_tile<F, T, kHasTerms>(launch, streams, count, launch.formula, streams);
+}
+
+// Most counts have no exposure and want no gradient of their own. Knowing so frees registers in the loop.
+template <class F, class T, bool kHasTerms>
+TileResult plain_counts_tile(const Launch& launch, const TileStreams& streams, int count) {
+  constexpr int kTarget = F::kParameters, kExposure = kTarget - 1;
+  Formula formula = launch.formula;
+  formula.sources &= ~(1u << kExposure);
+  formula.outputs &= ~(1u << (1 + kExposure) | 1u << (1 + kTarget));
+  formula.links[kExposure] = Link::kIdentity;
+  return fast_tile<F, T, kHasTerms>(launch, streams, count, formula, streams);
+}
+
+// Nothing else that the formula computes is used, so the compiler leaves it out.
+template <class F, class T>
+uint32_t record_terms(const Formula& formula, int parameter, const T* raw, int count, T* table) {
+  using V = Values<T>;
+  uint32_t always = ~0u;
+  for (int i = 0; i < count; i += kWidth<T>) {
+    uint32_t recorded = 0;
+    Parameter<V> parameters[F::kParameters];
+    FUSEDNLL_UNROLL
+    for (int each = 0; each < F::kParameters; ++each) {
+      parameters[each] = each == parameter
+                             ? link_parameter<F>(formula, each, V::load(raw + i), {table + i, 0, &recorded})
+                             : Parameter<V>(1, {}, {});
+    }
+    TakeDetours detours;
+    F::terms(parameters, V(1), formula, detours);
+    always &= recorded;
+  }
+  return always;
+}
+
+// A drop-in's formula is so short that the loop's branches show. This is the same loop with those settled,
+// for the usual call: one dtype, a summed loss, and the gradients of all parameters or none. Its bits are the
+// same.
+template <class F, Stream::Kind kKind, Constant kConstant, uint32_t kOutputs>
+TileResult usual_tile(const Launch& launch, const TileStreams& general, int count) {
+  Formula formula = launch.formula;
+  formula.constant = kConstant;
+  formula.outputs = kOutputs;
+  constexpr int kUpstream = Slots{F::kParameters}.upstream();
+  TileStreams streams{};
+  streams.ahead = general.ahead;
+  streams.sources[kUpstream] = Stream::uniform(general.sources[kUpstream].data);
+  bool usual = !general.outputs[kLoss].data && general.sources[kUpstream].kind == Stream::Kind::kUniform;
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < F::kInputs; ++i) {
+    streams.sources[i] = {general.sources[i].data, kKind};
+    streams.outputs[1 + i] = {general.outputs[1 + i].data, kKind};
+    usual &= general.sources[i].kind == kKind &&
+             (!formula.wants_gradient(i) || general.outputs[1 + i].kind == kKind);
+  }
+  if (!usual) return any_tile<F, float>(launch, general, count);
+  return fast_tile<F, float>(launch, general, count, formula, streams);
+}
+
+template <class F, Stream::Kind kKind, uint32_t kOutputs>
+TileFunction with_constant(const Formula& formula) {
+  return formula.constant == F::kFull ? usual_tile<F, kKind, F::kFull, kOutputs>
+                                      : usual_tile<F, kKind, Constant::kDrop, kOutputs>;
+}
+
+template <class F, Stream::Kind kKind>
+TileFunction choose_usual_tile(const Formula& formula) {
+  constexpr uint32_t kTheLoss = 1 << kLoss, kTheGradients = ((1 << F::kParameters) - 1) << 1;
+  switch (formula.outputs) {
+    case kTheLoss: return with_constant<F, kKind, kTheLoss>(formula);
+    case kTheGradients: return with_constant<F, kKind, kTheGradients>(formula);
+    case kTheLoss | kTheGradients: return with_constant<F, kKind, kTheLoss | kTheGradients>(formula);
+    default: return any_tile<F, float>;
+  }
+}
+
+template <class F, class T, bool kHasTerms>
+TileFunction choose_tile_function(const Launch& launch) {
+  if (launch.formula.small_floors) return careful_tile<F, T>;
+  if constexpr (F::kLastIsOptional) {
+    const bool is_plain =
+        !launch.formula.has(F::kParameters - 1) && !launch.formula.wants_gradient(F::kParameters);
+    if (is_plain) return plain_counts_tile<F, T, kHasTerms>;
+  }
+  if constexpr (F::kDropIn && std::is_same_v<T, float> && !kHasTerms) {
+    switch (launch.sources[0].dtype) {
+      case DType::kBFloat16: return choose_usual_tile<F, Stream::Kind::kBFloat16>(launch.formula);
+      case DType::kFloat16: return choose_usual_tile<F, Stream::Kind::kHalf>(launch.formula);
+      default: return choose_usual_tile<F, Stream::Kind::kComputeType>(launch.formula);
+    }
+  }
+  return any_tile<F, T, kHasTerms>;
+}
+
+}  // namespace
+
+template <class F, class T>
+FormulaLoops<T> loops_of_family(const Launch& launch) {
+  return {choose_tile_function<F, T, /*kHasTerms=*/false>(launch),
+          choose_tile_function<F, T, /*kHasTerms=*/true>(launch), record_terms<F, T>};
+}
+
+template FormulaLoops<float> loops_of_family<families::FUSEDNLL_FAMILY, float>(const Launch&);
+template FormulaLoops<double> loops_of_family<families::FUSEDNLL_FAMILY, double>(const Launch&);
+
+}  // namespace fusednll::FUSEDNLL_ISA

@@ -1,0 +1,113 @@
+// Written by tools/write_headers.py from fusednll/families/normal.py. Edit that, not this.
+//
+// The normal distribution, by its standard deviation or by its variance.
+#pragma once
+
+#include "core/family.h"
+#include "math/ranges.h"
+#include "math/wide.h"
+
+namespace fusednll::families {
+
+// log(2 pi var) / 2 + (y - loc)^2 / (2 var), times the emphasis stopgrad(var)^beta.
+struct normal_var : Family</*parameters=*/2> {
+  enum { kLoc, kVar, kTarget };
+  enum { kBeta };
+  static constexpr const char* kName = "normal_var";
+
+  static FUSEDNLL_INLINE constexpr Domain domain(int input) {
+    switch (input) {
+      case kLoc: return {-kUnbounded, kUnbounded, 1};
+      case kVar: return {0, kUnbounded, 1};
+      default: return {-kUnbounded, kUnbounded, 1};
+    }
+  }
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
+                                                 Detours& detours) {
+    const Parameter<V>& loc = parameters[kLoc];
+    const Parameter<V>& var = parameters[kVar];
+    const V error = y - loc.value;
+    // pull = error / var and half_square = error^2 / (2 var), each times the emphasis, as is the normaliser.
+    typename V::Mask extreme{};
+    V pull{}, half_square{}, normaliser{}, emphasis{};
+    if (formula.is_positive(kBeta)) {
+      const V beta = V(formula.options[kBeta]);
+      const V product_of_log_var = 0.5 * var.log();
+      const V precision = var.once(1, [&]() FUSEDNLL_INLINE_LAMBDA {
+        // emphasis / var is taken as one power of the variance, since its two factors may over- and
+        // underflow.
+        return exp(2 * (beta - 1) * product_of_log_var);
+      });
+      pull = error * precision;
+      extreme = overflows(abs(pull)) | (precision < V::kTiny);
+      half_square = 0.5 * pull * error;
+      if (formula.wants_loss() || formula.wants_gradient(kVar)) {
+        emphasis = var.once(0, FUSEDNLL_LAZY(exp(2 * beta * product_of_log_var)));
+        if (formula.wants_loss()) {
+          normaliser =
+              (formula.constant == Constant::kExact ? product_of_log_var + kLog2Pi / 2 : product_of_log_var) *
+              emphasis;
+        }
+      }
+    } else {
+      pull = error * var.inverse();
+      half_square = 0.5 * pull * error;
+      extreme = overflows(abs(pull) + var.value);
+      if (formula.wants_loss()) {
+        const V product_of_log_var = 0.5 * var.log();
+        normaliser =
+            formula.constant == Constant::kExact ? product_of_log_var + kLog2Pi / 2 : product_of_log_var;
+      }
+      if (formula.wants_gradient(kVar)) {
+        emphasis = 1;
+      }
+    }
+    V spread_gradient{};
+    if (formula.wants_gradient(kVar)) {
+      const V log_gradient = fma(0.5, emphasis, -half_square);
+      spread_gradient = log_gradient * var.log_slope();
+    }
+    V misfit{};
+    if (formula.wants_loss()) {
+      misfit = half_square;
+    }
+    V loc_gradient{};
+    if (formula.wants_gradient(kLoc)) {
+      loc_gradient = -pull * loc.slope;
+    }
+    V y_gradient{};
+    if (formula.wants_gradient(kTarget)) {
+      y_gradient = pull;
+    }
+    if (FUSEDNLL_RARELY(detours.take(extreme))) {
+      Wide<V> wide_emphasis{};
+      if (formula.is_positive(kBeta)) {
+        const V beta = V(formula.options[kBeta]);
+        wide_emphasis = wide_exp(2 * beta * (0.5 * var.log()));
+      } else {
+        wide_emphasis = Wide<V>{1, 0};
+      }
+      const WideParameter<V> wide_loc = loc.wide();
+      // The same in wide numbers.
+      const Wide<V> careful_error = wide(y) - wide_loc.value;
+      const WideParameter<V> wide_var = var.wide();
+      const Wide<V> variance = wide_var.value;
+      const Wide<V> careful_pull = careful_error / variance * wide_emphasis;
+      const Wide<V> square = careful_pull * careful_error;
+      const Wide<V> gradient = (wide_emphasis - square) * wide_var.log_slope;
+      misfit = select(extreme, narrow(Wide<V>{0.5, 0} * square), misfit);
+      loc_gradient = select(extreme, -narrow(careful_pull * wide_loc.slope), loc_gradient);
+      spread_gradient = select(extreme, narrow(Wide<V>{0.5, 0} * gradient), spread_gradient);
+      y_gradient = select(extreme, narrow(careful_pull), y_gradient);
+    }
+    V loss{};
+    if (formula.wants_loss()) {
+      loss = normaliser + misfit;
+    }
+    return {loss, {loc_gradient, spread_gradient, y_gradient}};
+  }
+};
+
+}  // namespace fusednll::families

@@ -1,0 +1,48 @@
+// Written by tools/write_headers.py from fusednll/formulas/mathematics/logarithms.py. Edit that, not this.
+//
+// log(1 + x) and softplus, without cancellation.
+#pragma once
+
+#include "math/elementary.h"
+
+namespace fusednll {
+
+// Where log(1 + x) is taken from x.
+template <class V>
+FUSEDNLL_INLINE typename V::Mask is_near_zero(V x) {
+  return (x > -0.25) & (x < 0.5);
+}
+
+// log(1 + x), and what it falls short of x by.
+template <class V>
+struct Log1p {
+  V value;
+  V shortfall;
+};
+
+// `one_plus_x` is passed too, because a caller often knows it better than 1 + x when x is near -1.
+template <class V>
+FUSEDNLL_INLINE Log1p<V> log1p(V x, V one_plus_x) {
+  const auto near_zero = is_near_zero(x);
+  const Split<V> parts = split(one_plus_x);
+  const V f = select(near_zero, x, parts.mantissa - 1);
+  const V curve = f * f * polynomial<polynomials::Log>(f);
+  const V value = fma(select(near_zero, 0, parts.exponent), kLog2, f - curve);
+  return Log1p<V>{value, select(near_zero, curve, x - value)};
+}
+
+// log(1 + exp x) and its derivative, the logistic function.
+template <class V>
+struct Softplus {
+  V value;
+  V slope;
+};
+
+template <class V>
+FUSEDNLL_INLINE Softplus<V> softplus(V x) {
+  const V e = exp(-abs(x));
+  return Softplus<V>{fma(e, polynomial<polynomials::Softplus>(e), at_least(x, 0)),
+                     select(x < 0, e, 1) / (1 + e)};
+}
+
+}  // namespace fusednll
