@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fusednll.backends.reference.parameter import Parameter
+from fusednll.backends.reference.parameter import Parameter, product, wide_product
 from fusednll.backends.reference.special import (
     LOG_2PI,
     STIRLING_FROM,
@@ -75,10 +75,7 @@ def given(call: Call, loss: Parameter, y: Tensor) -> Tensor:
 
 
 def poisson(call: Call, rate: Parameter, exposure: Parameter, y: Tensor) -> Tensor:
-    if rate.stays_in_range or exposure.stays_in_range:
-        mean = exposure.times(rate.value) if rate.stays_in_range else rate.times(exposure.value)
-    else:
-        mean = (rate.wide() * exposure.wide()).value
+    mean = product(rate, exposure)
     log_mean = rate.log(unused=y == 0) + exposure.log(unused=y == 0)
     if call.constant == "drop":
         return mean - y * _log_ratio(call, mean, torch.ones_like(mean), log_mean)
@@ -175,7 +172,7 @@ def negative_binomial(
     The first and third lgamma are taken one step up, by Stirling's formula. What they leave is split between
     this function and the two that follow.
     """
-    m = mean.wide() * exposure.wide() if mean.stays_in_range else exposure.wide() * mean.wide()
+    m = wide_product(mean, exposure)
     r, count = concentration.wide(), Wide.of(y)
     has_mean, is_degenerate, is_few = m.mantissa != 0, r.mantissa == 0, y < 1
     r = r.where(~is_degenerate, 1.0)

@@ -53,8 +53,11 @@ class Parameter:
         value = self.value
         return (value if unused is None else torch.where(unused & (value == 0), 1, value)).log()
 
-    def times(self, x: Tensor) -> Tensor:
-        return x * self.value if self.stays_in_range else self.wide().times(x)
+    def times(self, x: Tensor, by_root: bool = False) -> Tensor:
+        """x times the parameter, or times its square root."""
+        if self.stays_in_range:
+            return x * (self.value.sqrt() if by_root else self.value)
+        return (self.wide().sqrt() if by_root else self.wide()).times(x)
 
     def dividing(self, x: Tensor, by_root: bool = False) -> Tensor:
         """x over the parameter, or over its square root."""
@@ -62,3 +65,15 @@ class Parameter:
             return x / (self.value.sqrt() if by_root else self.value)
         wide = self.wide().sqrt() if by_root else self.wide()
         return scaled(x, -wide.exponent) / wide.mantissa
+
+
+def wide_product(rate: Parameter, exposure: Parameter) -> Wide:
+    """The factor that may be 0 goes on the left."""
+    return rate.wide() * exposure.wide() if rate.stays_in_range else exposure.wide() * rate.wide()
+
+
+def product(rate: Parameter, exposure: Parameter) -> Tensor:
+    """The value of `wide_product`, at less cost."""
+    if rate.stays_in_range:
+        return exposure.times(rate.value)
+    return rate.times(exposure.value) if exposure.stays_in_range else wide_product(rate, exposure).value

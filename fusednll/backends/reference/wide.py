@@ -7,12 +7,16 @@ from torch import Tensor
 
 
 def step(dtype: torch.dtype) -> float:
-    """Exponents are multiples of this, so ordinary numbers have none. Below minus this, softplus is exp."""
-    return 40.0 if dtype is torch.float64 else 20.0
+    """Exponents are multiples of this, so ordinary numbers have none. Below minus this, softplus is exp.
+
+    It is a power of 2, so that a logarithm of any size less its exponent is exact.
+    """
+    return 64.0 if dtype is torch.float64 else 16.0
 
 
 def exponent_near(log: Tensor) -> Tensor:
-    return (log.detach() / step(log.dtype)).trunc() * step(log.dtype)
+    largest = torch.finfo(log.dtype).max
+    return (log.detach().clamp(-largest, largest) / step(log.dtype)).trunc() * step(log.dtype)
 
 
 def scaled(x: Tensor, exponent: Tensor) -> Tensor:
