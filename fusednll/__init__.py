@@ -4,7 +4,6 @@ import torch  # noqa: F401  # First, so that the native module shares torch's Op
 
 from fusednll.backends.errors import check_errors
 from fusednll.backends.selection import backend
-from fusednll.calibration import calibration_curve, calibration_error, central_interval, coverage
 from fusednll.distributions.categorical import Categorical
 from fusednll.distributions.fused import (
     Exponential,
@@ -18,6 +17,8 @@ from fusednll.distributions.fused import (
 )
 from fusednll.distributions.joint import Joint
 from fusednll.dropins import gaussian_nll_loss, poisson_nll_loss
+from fusednll.evaluation.calibration import calibration_curve, calibration_error, central_interval, coverage
+from fusednll.evaluation.scores import crps
 from fusednll.loss import nll, nll_by_output
 from fusednll.modules import GaussianNLLLoss, LikelihoodLoss, PoissonNLLLoss
 from fusednll.parameters import Exp, Softplus, chunk, unbind
@@ -45,6 +46,7 @@ __all__ = [
     "check_errors",
     "chunk",
     "coverage",
+    "crps",
     "gaussian_nll_loss",
     "nll",
     "nll_by_output",

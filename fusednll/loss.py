@@ -1,6 +1,6 @@
 """`nll`: link, likelihood, mask, weight and reduction in one kernel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch.distributions import Distribution, NegativeBinomial
 from fusednll.backends.errors import DomainError
 from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.fused import FROM_TORCH
+from fusednll.distributions.independent import innermost, loss_by_event
 from fusednll.distributions.joint import Joint
 from fusednll.distributions.unfused import unfused_loss
 from fusednll.engine.weighted import Options, weighted_loss
@@ -46,16 +47,22 @@ def nll(
             gradient is the single-process one.
     """
     options = Options(ignore_nan, dim, reduction, constant, beta, group)
-    if isinstance(distribution, FusedDistribution) and type(distribution).log_prob is _FUSED_LOG_PROB:
-        return weighted_loss(distribution, target, mask, weight, options)
-    if type(distribution) in FROM_TORCH:
-        return _loss_of_torchs_class(distribution, target, mask, weight, options)
+    if (fused_loss := _fused_loss_of(distribution)) is not None:
+        return fused_loss(distribution, target, mask, weight, options)
     if isinstance(distribution, Distribution):
+        if (fused_loss := _fused_loss_of(innermost(distribution))) is not None:
+            return loss_by_event(distribution, target, mask, weight, options, fused_loss)
         return unfused_loss(distribution, target, mask, weight, options)
     if not isinstance(distribution, Joint):
         raise TypeError(f"distribution must be a Distribution or a Joint, not {type(distribution).__name__}")
     shared = {"ignore_nan": ignore_nan, "dim": dim, "reduction": reduction, "constant": constant}
     return _total(nll_by_output(distribution, target, mask, weight, **shared, beta=beta, group=group))
+
+
+def _fused_loss_of(distribution: object) -> Callable[..., Tensor] | None:
+    if isinstance(distribution, FusedDistribution) and type(distribution).log_prob is _FUSED_LOG_PROB:
+        return weighted_loss
+    return _loss_of_torchs_class if type(distribution) in FROM_TORCH else None
 
 
 def _loss_of_torchs_class(distribution: Any, target: Any, mask: Any, weight: Any, options: Options) -> Tensor:

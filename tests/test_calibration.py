@@ -11,6 +11,7 @@ from torch import distributions as torchs
 from torch.testing import assert_close
 
 import fusednll as fn
+from tests.support import forecasts
 
 # Each takes a positive tensor, and comes with scipy's counterpart.
 CONTINUOUS = {
@@ -168,3 +169,86 @@ def test_a_subclass_keeps_its_own_cdf(parent):
             return super().cdf(value - 100)
 
     assert fn.coverage(Shifted(2.0, 1.0), torch.tensor([102.0]), 0.5) == 1
+
+
+@pytest.mark.parametrize("name", forecasts.REALS | forecasts.COUNTS)
+def test_wrappers_at_several_levels(name):
+    distribution, cdf = (forecasts.REALS | forecasts.COUNTS)[name]
+    levels = torch.tensor([0.3, 0.9, 0.999], dtype=torch.float64)
+    lower, upper = fn.central_interval(distribution, levels)
+    ends, shares = torch.cat([lower, upper]).numpy(), torch.cat([1 - levels, 1 + levels]).numpy() / 2
+    target = distribution.sample((2000,))
+    if name in forecasts.COUNTS:
+        assert (cdf(ends - 1) < shares).all() and (cdf(ends) >= shares).all()
+    else:
+        assert cdf(ends) == pytest.approx(shares, rel=1e-8)
+    is_inside = (lower[:, None] <= target) & (target <= upper[:, None])
+    assert_close(fn.coverage(distribution, target, levels), is_inside.float().mean(-1))
+    assert fn.calibration_error(distribution, target) < 0.025
+
+
+def test_levels_come_before_the_batch():
+    distribution = fn.Gamma(torch.rand(4, 3) + 1, 1)
+    lower, upper = fn.central_interval(distribution, [0.5, 0.9])
+    assert lower.shape == (2, 4, 3) and lower.dtype is torch.float32
+    assert_close((lower[1], upper[1]), fn.central_interval(distribution, 0.9))
+
+
+def test_the_interval_of_a_huge_count():
+    ends = fn.central_interval(fn.Poisson(forecasts.double(1e12)), 0.9)
+    assert [end.item() for end in ends] == pytest.approx([1e12 - 1644853, 1e12 + 1644854], abs=1, rel=0)
+
+
+@pytest.mark.parametrize("scale", [0.1, -0.1])
+def test_rescaled_counts_keep_their_steps(scale):
+    counts = fn.Poisson(torch.rand(500) * 4)
+    target, distribution = counts.sample(), forecasts.rescaled(counts, 0.7, scale)
+    expected = fn.calibration_curve(counts, target)
+    actual = fn.calibration_curve(distribution, 0.7 + scale * target)
+    assert_close(actual, expected if scale > 0 else 1 - expected.flip(0))
+
+
+def test_a_mixture_of_angles_across_the_cut():
+    distribution = forecasts.mixed([1.0, 2.0], fn.VonMises(forecasts.double([2.5, -2.5]), 8))
+    target = distribution.sample((4000,))
+    lower, upper = fn.central_interval(distribution, 0.8)
+    assert 1 < upper - lower < math.pi
+    assert_close(
+        fn.coverage(distribution, target, 0.8), ((target - lower) % math.tau <= upper - lower).float().mean()
+    )
+    assert fn.calibration_error(distribution, target) < 0.015
+
+
+def test_a_masked_mixture_of_vectors_is_judged_by_component():
+    def mixture(logits, loc):
+        return torchs.MixtureSameFamily(
+            fn.Categorical(logits=logits), torchs.Independent(fn.Laplace(loc, loc), 1)
+        )
+
+    logits, loc, target = torch.randn(50, 4), torch.rand(50, 4, 3), torch.randn(50, 3)
+    mask = torch.rand(50) < 0.7
+    second = torchs.MixtureSameFamily(fn.Categorical(logits=logits[mask]), fn.Laplace(*[loc[mask, :, 1]] * 2))
+    broken = mixture(logits, loc.where(mask[:, None, None], -1))
+    actual = fn.calibration_curve(broken, target, mask=mask[:, None] & (torch.arange(3) == 1))
+    assert_close(actual, fn.calibration_curve(second, target[mask, 1]))
+
+
+def test_the_curve_spreads_each_count_over_its_step():
+    rate = torch.cat([torch.rand(70_000) * 5, torch.full((10,), 1e18)]).double()
+    distribution, probabilities = fn.Poisson(rate), forecasts.double([0.9, 0.1, 0.5, 0.5, 0.5001, 0.3])
+    target = distribution.sample()
+    below, up_to = distribution.cdf(target - 1), distribution.cdf(target)
+    expected = ((probabilities[:, None] - below) / (up_to - below)).clamp(0, 1).mean(-1)
+    assert_close(fn.calibration_curve(distribution, target, probabilities), expected.float())
+
+
+def test_nothing_kept_gives_nan():
+    nothing = torch.tensor(False)
+    assert fn.calibration_error(fn.Poisson(1), torch.ones(3), nothing).isnan()
+    assert fn.coverage(fn.Normal(0, 1), torch.ones(3), 0.5, nothing).isnan()
+
+
+def test_a_large_batch_is_judged_in_pieces_as_it_is_whole():
+    normal, target = fn.Normal(torch.randn(3, 1), fn.Exp(torch.randn(30_001))), torch.randn(3, 30_001)
+    whole, mask = forecasts.rescaled(normal, 0, 1), torch.rand(30_001) < 0.8
+    assert_close(*[fn.calibration_curve(each, target, mask=mask) for each in (normal, whole)])

@@ -89,7 +89,9 @@ def test_methods_are_torchs(pair):
         ("cdf", value),
         ("icdf", share),
     ]:
-        assert_close(*[outcome(lambda: getattr(each, method)(*arguments)) for each in pair])  # noqa: B023
+        ours, theirs = [outcome(lambda: getattr(each, method)(*arguments)) for each in pair]  # noqa: B023
+        if theirs is not None or method == "rsample":
+            assert_close(ours, theirs)
 
 
 @pytest.mark.parametrize("shape", [(5, 3), (3,), (), (4, 1, 1), (4, 5, 3)], ids=str)
@@ -214,3 +216,59 @@ def test_numbers_keep_their_digits_against_float64():
     assert distribution.icdf(mean.new_tensor(0.5)) == mean
     assert torchs.kl_divergence(distribution, torchs.Normal(mean, 1.0)) == 0
     assert fn.coverage(distribution, mean, 0.1) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "positional", "keywords"),
+    [
+        ("Normal", (0.5, 2.0), {}),
+        ("Normal", (0.5, 2.0, False), {}),
+        ("Normal", (), {"loc": 0.5, "scale": 2.0, "validate_args": True}),
+        ("Poisson", (2.0, False), {}),
+        ("Poisson", (), {"rate": 2.0, "validate_args": None}),
+        ("Laplace", (0.5, 2.0, True), {}),
+        ("StudentT", (3.0,), {"scale": 2.0, "validate_args": False}),
+        ("Exponential", (2.0, False), {}),
+        ("Gamma", (3.0, 2.0), {"validate_args": True}),
+        ("VonMises", (0.5, 2.0, False), {}),
+        ("NegativeBinomial", (3.0,), {"logits": 0.5}),
+        ("NegativeBinomial", (3.0,), {"probs": 0.3, "validate_args": True}),
+        ("NegativeBinomial", (), {"total_count": 3.0, "probs": 0.3}),
+    ],
+)
+@pytest.mark.parametrize("as_tensors", [False, True])
+def test_torchs_arguments(name, positional, keywords, as_tensors):
+    def given(x):
+        return torch.full((2,), x) if as_tensors and type(x) is float else x
+
+    positional, keywords = [given(x) for x in positional], {key: given(x) for key, x in keywords.items()}
+    ours, theirs = (getattr(module, name)(*positional, **keywords) for module in (fn, torchs))
+    value = torch.tensor([1.0, 4.0])
+    assert_close((ours.log_prob(value), ours.mean), (theirs.log_prob(value), theirs.mean))
+
+
+def test_a_negative_binomials_own_arguments_keep_their_meaning():
+    for distribution in (
+        fn.NegativeBinomial(3, 0.5, 2),
+        fn.NegativeBinomial(mean=3, concentration=0.5, exposure=2),
+        fn.NegativeBinomial(6, total_count=0.5),
+    ):
+        assert (distribution.mean, distribution.concentration) == (6, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("error", "match", "build"),
+    [
+        (ValueError, "exactly one of std and var", lambda: fn.Normal(0, 1, std=1)),
+        (ValueError, "std has entries", lambda: fn.Normal(0, -torch.ones(2), validate_args=True)),
+        (ValueError, "or total_count and one of", lambda: fn.NegativeBinomial(mean=3, logits=0.0)),
+        (ValueError, "or total_count and one of", lambda: fn.NegativeBinomial(3, probs=0.5, logits=0.0)),
+        (TypeError, "needs concentration", lambda: fn.NegativeBinomial(3)),
+        (ValueError, "probs must be in", lambda: fn.NegativeBinomial(3, probs=1.5)),
+        (ValueError, "exactly one of probs and logits", lambda: fn.Categorical()),
+        (ValueError, "probs has rows", lambda: fn.Categorical(-torch.ones(2), validate_args=True)),
+    ],
+)
+def test_bad_constructor_arguments(error, match, build):
+    with pytest.raises(error, match=match):
+        build()

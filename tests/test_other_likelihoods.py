@@ -9,6 +9,7 @@ from torch import distributions as torchs
 from torch.distributions import constraints
 from torch.nn import functional as F
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import fusednll as fn
 from tests.support.backends import raises_domain_error
@@ -35,6 +36,8 @@ class DeclaredRayleigh(Rayleigh):
     support = constraints.positive
 
 
+transformed = torchs.TransformedDistribution
+
 # Each takes raw values of shape (batch, 3). Dropped NaN parameters are harmless to the first group.
 PROTECTED = {
     "cauchy": lambda x: torchs.Cauchy(x[:, 0], x[:, 1] + 9, **UNCHECKED),
@@ -51,17 +54,28 @@ PROTECTED = {
     "mixture": lambda x: torchs.MixtureSameFamily(fn.Categorical(logits=x), fn.Gamma(fn.Exp(x, 1), 2.0)),
     "categorical": lambda x: fn.Categorical(logits=x),
     "declared": lambda x: DeclaredRayleigh(x[:, 0] + 9),
+    "undeclared": lambda x: Rayleigh(x[:, 0] + 9),
+    "categorical_probs": lambda x: fn.Categorical(x + 9),
+    "weibull": lambda x: torchs.Weibull(x[:, 0] + 9, x[:, 1] / 9 + 2, **UNCHECKED),
+    "kumaraswamy": lambda x: torchs.Kumaraswamy(x[:, 0] / 9 + 2, x[:, 1] / 9 + 2, **UNCHECKED),
+    "pareto": lambda x: torchs.Pareto(x[:, 0] + 9, x[:, 1] + 9, **UNCHECKED),
+    "gumbel": lambda x: torchs.Gumbel(x[:, 0], x[:, 1] + 9, **UNCHECKED),
+    "affine": lambda x: transformed(torchs.Normal(x[0, 0], 1), torchs.AffineTransform(x[:, 0], x[:, 1] + 9)),
+    "inverse": lambda x: transformed(
+        fn.Laplace(x[0, 0], 1),
+        torchs.ComposeTransform([torchs.AffineTransform(x[:, 0], x[:, 1] + 9).inv, torchs.ExpTransform()]),
+    ),
+    "affine_event": lambda x: transformed(
+        torchs.Normal(x[0], 1), torchs.AffineTransform(x, x[:, :1] + 9, event_dim=1)
+    ),
 }
 UNFUSED = PROTECTED | {
     "torch_categorical": lambda x: torchs.Categorical(logits=x),
     "one_hot": lambda x: torchs.OneHotCategorical(logits=x),
     "multinomial": lambda x: torchs.Multinomial(4, logits=x),
-    "pareto": lambda x: torchs.Pareto(x[:, 0] + 9, x[:, 1] + 9),
-    "weibull": lambda x: torchs.Weibull(x[:, 0].exp(), x[:, 1].exp() + 1),
     "shifted": lambda x: torchs.TransformedDistribution(
         torchs.Exponential(x[:, 0].exp()), torchs.AffineTransform(5, 1)
     ),
-    "undeclared": lambda x: Rayleigh(x[:, 0].exp()),
 }
 MASK = torch.tensor([True, False, True, True, False, True])
 
@@ -86,10 +100,11 @@ def test_dropped_nan_targets_are_harmless(name, dropping):
     assert_close(with_gradient(actual, raw), with_gradient(expected, raw))
 
 
+@pytest.mark.parametrize("value", [math.nan, math.inf, -9.0, -18.0], ids=["nan", "inf", "zero", "negative"])
 @pytest.mark.parametrize("name", PROTECTED)
-def test_dropped_nan_parameters_are_harmless(name):
+def test_dropped_parameters_are_harmless(name, value):
     raw = torch.randn(6, 3, requires_grad=True)
-    target, broken = PROTECTED[name](raw).sample().float(), spoiled(raw).requires_grad_()
+    target, broken = PROTECTED[name](raw).sample().float(), spoiled(raw, value).requires_grad_()
     actual = fn.nll(PROTECTED[name](broken), spoiled(target), mask=MASK)
     expected = -PROTECTED[name](raw).log_prob(target)[MASK].mean()
     assert_close(with_gradient(actual, broken), with_gradient(expected, raw))
@@ -122,13 +137,84 @@ def test_one_nan_drops_its_whole_event():
     assert_close(fn.nll(distribution, target, ignore_nan=True), -distribution.log_prob(target)[1])
 
 
-def test_a_shared_parameter_of_the_batchs_shape_is_left_alone():
-    class Pooled(DeclaredRayleigh):
+@pytest.mark.parametrize("dropped", [0.0, 1.5, math.nan])
+@pytest.mark.parametrize("parent", [Rayleigh, DeclaredRayleigh])
+def test_a_shared_parameter_of_the_batchs_shape_is_left_alone(parent, dropped):
+    class Pooled(parent):
         def log_prob(self, value):
             return Rayleigh(self.scale.mean()).log_prob(value)
 
-    distribution, target = Pooled(torch.rand(6) + 1), torch.rand(6)
-    assert_close(fn.nll(distribution, target, mask=MASK), -distribution.log_prob(target)[MASK].mean())
+    distribution, target = Pooled(spoiled(torch.rand(6) + 1, dropped)), torch.rand(6)
+    expected = -distribution.log_prob(target)[MASK].mean()
+    assert_close(fn.nll(distribution, target, mask=MASK), expected, equal_nan=True)
+
+
+class Stretched(Rayleigh):
+    """Its `stretch` is shared, and it checks its scale."""
+
+    def __init__(self, scale, stretch):
+        super().__init__(scale)
+        self.stretch = stretch
+
+    def log_prob(self, value):
+        return torchs.Laplace(self.stretch, self.scale * self.stretch).log_prob(value)
+
+
+@pytest.mark.parametrize("dropped", [0.0, math.inf, math.nan, 1e-38])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda scale, shared: torchs.Weibull(scale, shared, **UNCHECKED),
+        lambda scale, shared: transformed(fn.StudentT(shared), torchs.AffineTransform(scale, scale)),
+        lambda scale, shared: transformed(torchs.Exponential(shared), torchs.PowerTransform(scale)),
+        Stretched,
+    ],
+)
+def test_a_dropped_scale_leaves_a_shared_gradient_alone(build, dropped):
+    scale, target = torch.rand(2, 6) + 0.5
+    shared = torch.tensor(1.5, requires_grad=True)
+    actual = fn.nll(build(spoiled(scale, dropped), shared), target, mask=MASK)
+    expected = -build(scale, shared).log_prob(target)[MASK].mean()
+    assert_close(with_gradient(actual, shared), with_gradient(expected, shared))
+
+
+def test_a_series_that_is_all_dropped_may_have_any_loc_and_scale():
+    raw, loc, target = torch.randn(6, 5, requires_grad=True), torch.rand(6, 1) + 1, torch.randn(6, 5)
+    broken, intact = (
+        transformed(fn.StudentT(4, raw), torchs.AffineTransform(each, each)) for each in (spoiled(loc), loc)
+    )
+    actual = fn.nll(broken, spoiled(target), ignore_nan=True)
+    assert_close(with_gradient(actual, raw), with_gradient(-intact.log_prob(target)[MASK].mean(), raw))
+
+
+@pytest.mark.parametrize("normal", [fn.Normal, torchs.Normal])
+@pytest.mark.parametrize("dropping", ["nothing", "mask", "weight", "ignore_nan"])
+@pytest.mark.parametrize(
+    "reducing", [{}, {"reduction": "none"}, {"reduction": "sum"}, {"dim": 0}, {"dim": -1}], ids=str
+)
+def test_independent_is_fused_and_its_elements_are_events(normal, dropping, reducing):
+    raw, target = (torch.rand(2, 6, 2, 3) + 0.5).requires_grad_(), torch.randn(4, 6, 2, 3)
+    weight = {"nothing": torch.ones(6), "weight": MASK * torch.rand(6)}.get(dropping, MASK.float())
+    log_std = raw[1].log()
+    scalars = (log_std + ((target - raw[0]) / raw[1]) ** 2 / 2) * raw[1].detach()
+    expected, weights = scalars.sum((-2, -1)) * weight, weight.expand(4, 6)
+    if reducing.get("reduction") != "none":
+        dim = reducing.get("dim")
+        total = weights.sum(dim) if "reduction" not in reducing else torch.ones(())
+        expected = expected.sum(dim) / torch.where(total == 0, 1, total)
+
+    if dropping != "nothing":
+        target[:, ~MASK, 1, 2] = math.nan
+    options = {"mask": {"mask": MASK}, "weight": {"weight": weight}, "ignore_nan": {"ignore_nan": True}}
+    events = torchs.Independent(torchs.Independent(normal(*raw), 1), 1)
+    with mock.patch.object(torchs.Independent, "log_prob", side_effect=AssertionError):
+        actual = fn.nll(events, target, constant="drop", beta=0.5, **options.get(dropping, {}), **reducing)
+    assert_close(with_gradient(actual, raw), with_gradient(expected, raw), rtol=1e-5, atol=1e-5)
+
+
+def test_independent_has_no_dim_within_its_event():
+    with pytest.raises(ValueError, match="of a 1-dimensional loss"):
+        fn.nll(torchs.Independent(fn.Poisson(torch.ones(2, 3)), 1), torch.ones(2, 3), dim=1)
 
 
 def test_the_distribution_and_the_random_state_are_untouched():
@@ -177,9 +263,62 @@ def test_categorical_is_cross_entropy(backend):
     assert_close(with_gradient(actual, logits), with_gradient(F.cross_entropy(logits, target), logits))
 
 
-def test_categorical_is_torchs_distribution():
-    logits = torch.randn(6, 4)
-    ours, theirs = fn.Categorical(logits=logits), torchs.Categorical(logits=logits)
+@pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.uint16, torch.uint32, torch.uint64, torch.int8], ids=str
+)
+@pytest.mark.parametrize("mask", [None, MASK])
+def test_class_labels_of_any_integer_type(dtype, mask):
+    distribution, target = fn.Categorical(logits=torch.randn(6, 4)), torch.randint(4, (6,))
+    assert torch.equal(fn.nll(distribution, target.to(dtype), mask), fn.nll(distribution, target, mask))
+
+
+class LargeOutputs(TorchDispatchMode):
+    """Counts the new tensors that have at least `size` elements."""
+
+    def __init__(self, size):
+        super().__init__()
+        self.size, self.count = size, 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        self.count += (
+            isinstance(result, torch.Tensor) and not function.is_view and result.numel() >= self.size
+        )
+        return result
+
+
+@pytest.mark.parametrize(("rows", "shape"), [((), (2000,)), ((6,), (50, 6)), ((6, 1), (6, 50))], ids=str)
+def test_broadcast_logits_are_not_expanded(rows, shape):
+    logits, target = torch.randn(*rows, 7, requires_grad=True), torch.randint(7, shape)
+    mask = torch.rand(shape) < 0.7
+    with LargeOutputs(target.numel() + 1) as large:
+        actual = with_gradient(fn.nll(fn.Categorical(logits=logits), target, mask), logits)
+    assert large.count == 0
+    assert_close(
+        actual, with_gradient(-torchs.Categorical(logits=logits).log_prob(target)[mask].mean(), logits)
+    )
+    with pytest.raises(IndexError):
+        fn.nll(fn.Categorical(logits=logits), torch.zeros_like(target).put(torch.tensor(0), torch.tensor(7)))
+
+
+def test_a_mask_does_not_copy_the_logits():
+    logits, target = torch.randn(6, 40, requires_grad=True), torch.randint(4, (6,))
+    with LargeOutputs(logits.numel()) as large:
+        fn.nll(fn.Categorical(logits=logits), target, MASK)
+    assert large.count == 1  # The log-softmax.
+
+
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacfwd, torch.func.hessian])
+def test_dropped_nan_logits_under_torch_func(transform):
+    logits, target = torch.randn(6, 4), torch.randint(4, (6,))
+    actual = transform(lambda x: fn.nll(fn.Categorical(logits=x), target, MASK))(spoiled(logits))
+    assert_close(actual, transform(lambda x: F.cross_entropy(x[MASK], target[MASK]))(logits))
+
+
+@pytest.mark.parametrize("name", ["logits", "probs"])
+def test_categorical_is_torchs_distribution(name):
+    given = {name: torch.rand(6, 4)}
+    ours, theirs = fn.Categorical(**given), torchs.Categorical(**given)
     for read in (
         lambda d: (d.logits, d.probs, d.mode, d.entropy(), d.enumerate_support()),
         lambda d: d.expand((2, 6)).log_prob(torch.tensor(1)),
@@ -223,7 +362,9 @@ def test_bad_arguments(error, match, call):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["categorical", "cauchy", "independent_fused", "log_normal"])
+@pytest.mark.parametrize(
+    "name", ["categorical", "cauchy", "independent_fused", "log_normal", "affine", "weibull", "undeclared"]
+)
 def test_compiled(name):
     def loss(raw, target):
         return fn.nll(UNFUSED[name](raw), target, ignore_nan=True)

@@ -5,58 +5,116 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.distributions.utils import probs_to_logits
 
+from fusednll.backends.reference import widest_dtype
 from fusednll.core.arguments import require_tensor
 from fusednll.parameters import Part
 
+_LONGEST_NARROW_SUM = 1024
+
 
 class Categorical(torch.distributions.Categorical):
-    """Classes along the last dimension of `logits`. Unlike torch's, it normalises them only when asked."""
+    """Classes along the last dimension. Unlike torch's, it normalises its parameter only when asked."""
 
     _validate_args = False
+    _holds_probs = False
 
-    def __init__(self, *, logits: Tensor | Part) -> None:
-        logits = logits.tensor if isinstance(logits, Part) else logits
-        require_tensor(logits, "logits")
-        if not logits.is_floating_point():
-            raise TypeError(f"logits must be floating-point, not {logits.dtype}")
-        if logits.ndim == 0 or logits.shape[-1] == 0:
-            raise ValueError(f"logits needs a last dimension of classes, but has shape {tuple(logits.shape)}")
-        self._param, self._num_events = logits, logits.shape[-1]
-        self._batch_shape, self._event_shape = logits.shape[:-1], torch.Size()
+    def __init__(
+        self,
+        probs: Tensor | Part | None = None,
+        logits: Tensor | Part | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        name, given = ("logits", logits) if probs is None else ("probs", probs)
+        if given is None or (probs is not None and logits is not None):
+            raise ValueError("Categorical takes exactly one of probs and logits")
+        param = given.tensor if isinstance(given, Part) else given
+        require_tensor(param, name)
+        if not param.is_floating_point():
+            raise TypeError(f"{name} must be floating-point, not {param.dtype}")
+        if param.ndim == 0 or param.shape[-1] == 0:
+            raise ValueError(f"{name} needs a last dimension of classes, but has shape {tuple(param.shape)}")
+        self._param, self._num_events, self._holds_probs = param, param.shape[-1], probs is not None
+        self._batch_shape, self._event_shape = param.shape[:-1], torch.Size()
+        if validate_args and self.probs.isnan().any():
+            raise ValueError(f"{name} has rows that make no distribution")
 
     @property
     def logits(self) -> Tensor:  # type: ignore[override]
-        return _widened(self._param).log_softmax(-1)
+        if self._holds_probs:
+            return probs_to_logits(self.probs)
+        return self._param.log_softmax(-1, dtype=_computed_in(self._param))
 
     @property
     def probs(self) -> Tensor:  # type: ignore[override]
-        return _widened(self._param).softmax(-1)
+        if not self._holds_probs:
+            return self._param.softmax(-1, dtype=_computed_in(self._param))
+        shares = torch.where(self._param < 0, math.nan, self._param).to(_computed_in(self._param))
+        return shares / shares.sum(-1, keepdim=True)
 
     @property
     def mode(self) -> Tensor:
         return self._param.argmax(-1)
 
+    def with_parameter(self, param: Tensor) -> "Categorical":
+        return Categorical(probs=param) if self._holds_probs else Categorical(logits=param)
+
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> "Categorical":
-        return Categorical(logits=self._param.expand(*batch_shape, -1))
+        return self.with_parameter(self._param.expand(*batch_shape, -1))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(logits={self._param.shape})"
+        return f"{type(self).__name__}({'probs' if self._holds_probs else 'logits'}={self._param.shape})"
 
 
-def cross_entropy(distribution: torch.distributions.Categorical, target: Tensor) -> Tensor:
-    """Each element's loss. NaN for a negative, fractional or NaN target, so -100 is not skipped unseen."""
-    logits = distribution._param if isinstance(distribution, Categorical) else distribution.logits
-    shape, classes = torch.broadcast_shapes(logits.shape[:-1], target.shape), logits.shape[-1]
+def cross_entropy(
+    distribution: torch.distributions.Categorical, target: Tensor, used: Tensor | None
+) -> Tensor:
+    """Each element's loss. NaN for a negative, fractional or NaN target, so -100 is not skipped unseen.
+
+    `used` has the batch's shape. A row that is False there gets no gradient, whatever it holds.
+    """
+    is_ours = isinstance(distribution, Categorical)
+    param = distribution._param if is_ours else distribution.logits
+    if used is not None:
+        param = _without_gradient(param, ~used.unsqueeze(-1))
     index = target.long()
     is_class = (index >= 0) & (index == target)
-    losses = torch.nn.functional.cross_entropy(
-        _widened(logits).expand(*shape, classes).reshape(-1, classes),
-        torch.where(is_class, index, 0).expand(shape).reshape(-1),
-        reduction="none",
-    )
-    return losses.view(shape) * torch.where(is_class, 1.0, math.nan)
+    index = torch.where(is_class, index, 0).expand(torch.broadcast_shapes(param.shape[:-1], target.shape))
+    if isinstance(distribution, Categorical) and distribution._holds_probs:
+        chosen = _chosen(distribution.with_parameter(param).probs, index).log()
+    else:
+        chosen = _chosen(param.log_softmax(-1, dtype=_computed_in(param)), index)
+    return chosen * torch.where(is_class, -1.0, math.nan)
 
 
-def _widened(logits: Tensor) -> Tensor:
-    return logits.to(torch.promote_types(logits.dtype, torch.float32))
+def _without_gradient(param: Tensor, unused: Tensor) -> Tensor:
+    """Replacing the rows would copy them all, unless a compiler fuses it. So their gradient is cleared."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return torch.where(unused, 1, param)
+    view = param.view_as(param)
+    if view.requires_grad:
+        view.register_hook(lambda gradient: None if gradient is None else gradient.masked_fill(unused, 0))
+    return view
+
+
+def _chosen(table: Tensor, index: Tensor) -> Tensor:
+    """Each index's entry in its row. The rows broadcast, and are not expanded for the gradient either."""
+    rows, classes = table.shape[:-1], table.shape[-1]
+    if index.numel() == math.prod(rows):
+        negated = torch.nn.functional.nll_loss(
+            table.reshape(-1, classes), index.reshape(-1), reduction="none"
+        )
+        return -negated.view(index.shape)
+    starts = torch.arange(0, table.numel(), classes, device=table.device).view(rows)
+    # A class that is too large must fail, and not read the next row.
+    flat, entries = torch.where(index < classes, starts + index, table.numel()).flatten(), table.flatten()
+    if index.numel() > _LONGEST_NARROW_SUM * math.prod(rows):
+        entries = entries.to(widest_dtype(table.device))
+    # Each is the one whose gradient adds up in a fixed order on that device.
+    chosen = entries.index_select(0, flat) if table.device.type == "cpu" else entries[flat]
+    return chosen.view(index.shape).to(table.dtype)
+
+
+def _computed_in(param: Tensor) -> torch.dtype:
+    return torch.promote_types(param.dtype, torch.float32)

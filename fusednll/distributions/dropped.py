@@ -3,31 +3,16 @@
 Zeroing a dropped element's loss is not enough, since autograd would multiply that 0 by its NaN derivative.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
-from torch.distributions import (
-    Distribution,
-    Independent,
-    MixtureSameFamily,
-    TransformedDistribution,
-    constraints,
-    transform_to,
-)
+from torch.distributions import Distribution, Independent, MixtureSameFamily, TransformedDistribution
 
 from fusednll.backends.reference import kept_elements
 from fusednll.core.arguments import require_tensor
 from fusednll.core.shapes import fits
-from fusednll.distributions.base import FusedDistribution, copied
-from fusednll.distributions.categorical import Categorical
 from fusednll.distributions.predictive import parameter_dtype
+from fusednll.distributions.stand_ins import Replacer, declared, first_kept, inside, padded, used_by
 from fusednll.engine.weighted import check_mask_and_weight
-
-# Inner distributions whose batch dimensions begin with those of the outer one, and may go on.
-_LONGER_BATCHES = ("base_dist", "_component_distribution")
-# What MultivariateNormal.log_prob reads in place of its declared parameters.
-_UNDECLARED = {"_unbroadcasted_scale_tril": constraints.lower_cholesky}
 
 
 def shape_and_kept(
@@ -63,59 +48,35 @@ def _loss_shape(distribution: Distribution, target: Tensor) -> torch.Size:
 
 def without_dropped(distribution: Distribution, target: Tensor, kept: Tensor) -> tuple[Distribution, Tensor]:
     """The same inputs wherever `kept`, which has the loss's shape."""
-    batch_shape = distribution.batch_shape
-    used = kept if kept.shape == batch_shape else kept.sum_to_size(batch_shape) > 0
-    distribution = _replace_parameters(distribution, ~used, only_nan=False)
+    used, replacer = used_by(kept, distribution.batch_shape), Replacer(may_guess=True)
+    replaced = replacer.distribution(distribution, used)
+    target = _harmless_target(replaced, target, kept)
+    if not replacer.has_guessed:
+        return replaced, target
+    # The guesses stand if no kept loss changes. That is decided on the device, so nothing waits for it.
+    with torch.no_grad():
+        try:
+            before = Replacer(may_guess=False).distribution(distribution, used).log_prob(target)
+        except ValueError:  # It checks its parameters, and only the guesses get past that.
+            return replaced, target
+        after = replaced.log_prob(target)
+    if before.shape != kept.shape:
+        return replaced, target
+    is_harmless = (before.isclose(after, rtol=0, atol=0, equal_nan=True) | ~kept).all()
+    return Replacer(is_harmless).distribution(distribution, used), target
+
+
+def _harmless_target(distribution: Distribution, target: Tensor, kept: Tensor) -> Tensor:
     event_shape = distribution.event_shape
     with torch.no_grad():
         stand_in = _possible_outcome(distribution, target)
         if stand_in is None:
-            stand_in = _first_kept(target.expand(kept.shape + event_shape), kept)
-    support = _declared(distribution, "support")
+            stand_in = first_kept(target.expand(kept.shape + event_shape), kept)
+    support = declared(distribution, "support")
     if support is not None and not support.is_discrete:  # A narrower type may round the stand-in out of it.
         dtype = parameter_dtype(distribution, target.dtype)
         target = target.to(dtype if dtype.is_floating_point else torch.float32)
-    return distribution, torch.where(_padded(kept, len(event_shape)), target, stand_in.to(target.dtype))
-
-
-def _replace_parameters(distribution: Distribution, unused: Tensor, only_nan: bool) -> Distribution:
-    """`unused` has the batch's shape."""
-
-    def replaced(value: Tensor, stand_in: Tensor | float, event_rank: int) -> Tensor:
-        where = _padded(unused, event_rank)
-        return torch.where(where & value.isnan() if only_nan else where, stand_in, value)
-
-    if isinstance(distribution, FusedDistribution):
-        return distribution.with_tensors(lambda value: replaced(value, 1, 0))
-    if type(distribution) is Categorical:
-        return Categorical(logits=replaced(distribution._param, 0, 1))
-
-    # In an unknown class, a shared parameter may have the batch's shape by chance. Its numbers must stay.
-    only_nan = only_nan or not type(distribution).__module__.startswith("torch.distributions.")
-    declared = dict(_UNDECLARED)
-    for parent in type(distribution).__mro__[::-1]:  # Chi2 declares only df, and stores Gamma's parameters.
-        if issubclass(parent, Distribution) and isinstance(parent.arg_constraints, dict):
-            declared.update(parent.arg_constraints)
-    declared.update(_declared(distribution, "arg_constraints") or {})
-    changes: dict[str, Tensor | Distribution] = {}
-    for name, value in distribution.__dict__.items():
-        if isinstance(value, Distribution):
-            extra = len(value.batch_shape) - unused.ndim if name in _LONGER_BATCHES else 0
-            if extra >= 0 and value.batch_shape[: len(value.batch_shape) - extra] == unused.shape:
-                inner = _padded(unused, extra).expand(value.batch_shape)
-                changes[name] = _replace_parameters(value, inner, only_nan)
-        elif isinstance(value, Tensor) and name in declared:
-            constraint = declared[name]
-            is_dependent = isinstance(constraint, type(constraints.dependent))
-            event_rank = 0 if is_dependent else constraint.event_dim
-            if value.shape[: value.ndim - event_rank] == unused.shape:
-                inside = (
-                    None if is_dependent else _inside(constraint, value.new_zeros(value.shape[unused.ndim :]))
-                )
-                changes[name] = replaced(
-                    value, value.detach() if inside is None else inside.detach(), event_rank
-                )
-    return copied(distribution, **changes)
+    return torch.where(padded(kept, len(event_shape)), target, stand_in.to(target.dtype))
 
 
 def _possible_outcome(distribution: Distribution, like: Tensor) -> Tensor | None:
@@ -130,43 +91,8 @@ def _possible_outcome(distribution: Distribution, like: Tensor) -> Tensor | None
     if isinstance(distribution, MixtureSameFamily):
         outcome = _possible_outcome(distribution.component_distribution, like)
         return None if outcome is None else outcome.select(-1 - len(distribution.event_shape), 0)
-    support = _declared(distribution, "support")
+    support = declared(distribution, "support")
     if support is None:
         return None
     shape = distribution.batch_shape + distribution.event_shape
-    return _inside(support, like.new_zeros(shape, dtype=torch.promote_types(like.dtype, torch.float32)))
-
-
-def _inside(constraint: constraints.Constraint, zeros: Tensor) -> Tensor | None:
-    """A value that meets the constraint, away from its edges if it is continuous. None if none is known."""
-    if isinstance(constraint, constraints.independent):
-        return _inside(constraint.base_constraint, zeros)
-    if isinstance(constraint, type(constraints.one_hot)):
-        return zeros + (torch.arange(zeros.shape[-1], device=zeros.device) == 0)
-    if constraint.is_discrete:
-        return zeros + getattr(constraint, "lower_bound", 0)
-    try:
-        transform = transform_to(constraint)
-    except NotImplementedError:
-        return None
-    return transform(zeros.new_zeros(transform.inverse_shape(zeros.shape)))
-
-
-def _first_kept(target: Tensor, kept: Tensor) -> Tensor:
-    """For an unknown support. With nothing kept, 1 lies in more supports than a padding value does."""
-    if kept.numel() == 0:
-        return target
-    outcomes = target.reshape(kept.numel(), *target.shape[kept.ndim :])
-    first = outcomes.index_select(0, kept.flatten().byte().argmax())[0].nan_to_num(1.0, 1.0, 1.0)
-    return torch.where(kept.any(), first, 1)
-
-
-def _declared(distribution: Distribution, name: str) -> Any:
-    try:
-        return getattr(distribution, name)
-    except NotImplementedError:
-        return None
-
-
-def _padded(flags: Tensor, rank: int) -> Tensor:
-    return flags.reshape(flags.shape + (1,) * rank)
+    return inside(support, like.new_zeros(shape, dtype=torch.promote_types(like.dtype, torch.float32)))

@@ -1,25 +1,33 @@
 """What a fused distribution offers besides its loss: moments, samples, quantiles and divergences."""
 
 import copy
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, kl_divergence, register_kl
+from torch.distributions import Distribution, Transform, kl_divergence, register_kl
+from torch.distributions.transforms import _InverseTransform
 
 from fusednll.backends import reference
+from fusednll.core.arguments import as_tensor_or_number
 from fusednll.core.call import Operand
+from fusednll.core.shapes import broadcasts
+from fusednll.families import FAMILIES, Interval
+from fusednll.laws.law import Law
 
 
-def from_torch_class(name: str) -> Any:
+def from_torch_class(name: str) -> Tensor:
     """A property that torch's own class computes. Not cached: optimisers edit parameters in place."""
-    return property(lambda self: getattr(self.to_torch(), name))
+    return cast(Tensor, property(lambda self: getattr(self.to_torch(), name)))
 
 
 class Predictive(Distribution):
     """Reaches the parameters only through `_raw_parameters`, so it does not care how they are stored."""
 
+    family: str
+    _law_class: ClassVar[Any]  # A Law that takes the parameters in the family's order.
     _least_dtype = torch.float32
 
     def _raw_parameters(self) -> list[tuple[Operand, str, float]]:
@@ -32,58 +40,153 @@ class Predictive(Distribution):
 
     def to_torch_for(self, dtype: torch.dtype) -> Distribution:
         """`to_torch`, to meet values of `dtype`. For float64, no number or link rounds to float32 first."""
+        if dtype is not torch.float64 or parameter_dtype(self, torch.float32) is dtype:
+            return self.to_torch()
         widened = copy.copy(self)
-        widened._least_dtype = torch.promote_types(dtype, torch.float32)
+        widened._least_dtype = dtype
         return widened.to_torch()
 
-    def _linked(self) -> list[reference.Parameter]:
-        """The parameters in plain torch, in the type that the kernels compute in. No exposure counts as 1."""
+    def _device(self) -> torch.device | None:
+        tensors = [x for x, _, _ in self._raw_parameters() if isinstance(x, Tensor)]
+        return max(tensors, key=lambda x: x.device.type != "cpu").device if tensors else None
+
+    def _linked(
+        self, dtype: torch.dtype | None = None, device: torch.device | None = None
+    ) -> list[reference.Parameter]:
+        """The parameters in plain torch, by default in the kernels' type. No exposure counts as 1."""
         raws, links, floors = zip(*self._raw_parameters(), strict=True)
-        device = next((x.device for x in raws if isinstance(x, Tensor)), None)
-        tensors = reference.as_tensors(raws, parameter_dtype(self, self._least_dtype), device)
+        dtype = dtype or parameter_dtype(self, self._least_dtype)
+        tensors = reference.as_tensors(raws, dtype, self._device() or device)
         return [reference.Parameter(*each) for each in zip(tensors, links, floors, strict=True)]
 
     def _values(self) -> list[Tensor]:
         return [parameter.value for parameter in self._linked()]
 
-    mean = from_torch_class("mean")
-    mode = from_torch_class("mode")
-    variance = from_torch_class("variance")
-    stddev = from_torch_class("stddev")
+    def _domains(self) -> list[tuple[str, Operand, Interval | None]]:
+        """Each parameter's name, raw value, and the bounds that no link has lifted."""
+        family = FAMILIES[self.family]
+        return [
+            (name, x, family.domains.get(name) if link == "identity" and isinstance(x, Tensor) else None)
+            for name, (x, link, _) in zip(family.parameters, self._raw_parameters(), strict=True)
+        ]
+
+    def require_valid(self, where: Tensor | None = None, prefix: str = "") -> None:
+        """Raises if a parameter lies outside its domain, anywhere or `where`. It waits for the device."""
+        for name, x, domain in self._domains():
+            if (
+                domain is not None
+                and (domain.excludes(x) if where is None else domain.excludes(x) & where).any()
+            ):
+                raise ValueError(f"{prefix}{name} has entries outside [{domain.low:g}, {domain.high:g}]")
+
+    def law(self, dtype: torch.dtype | None = None, device: torch.device | None = None) -> Law:
+        """A parameter outside its domain becomes NaN here, or it could give plausible numbers."""
+        device = self._device() or device
+        parameters = self._linked(
+            dtype or reference.widest_dtype(device or torch.get_default_device()), device
+        )
+        for parameter, (_, _, domain) in zip(parameters, self._domains(), strict=True):
+            if domain is not None:
+                parameter.raw = torch.where(domain.excludes(parameter.raw), math.nan, parameter.raw)
+        return self._law_of(*parameters)
+
+    def _law_of(self, *parameters: reference.Parameter) -> Law:
+        return type(self)._law_class(*parameters)
+
+    def _summary(self, compute: Callable[[Law], Tensor], sample_shape: Sequence[int] = ()) -> Tensor:
+        dtype = parameter_dtype(self, torch.float32)
+        law = self.law(None if type(self)._law_class.needs_double else dtype)
+        return filled(compute(law).to(dtype), self._extended_shape(torch.Size(sample_shape)))
+
+    @property
+    def mean(self) -> Tensor:
+        return self._summary(lambda law: law.mean())
+
+    @property
+    def mode(self) -> Tensor:
+        return self._summary(lambda law: law.mode())
+
+    @property
+    def variance(self) -> Tensor:
+        return self._summary(lambda law: law.variance())
+
+    @property
+    def stddev(self) -> Tensor:
+        return self._summary(lambda law: law.stddev())
+
+    def entropy(self) -> Tensor:
+        return self._summary(lambda law: law.entropy())
+
+    def _draw(self, sample_shape: Sequence[int]) -> Tensor:
+        shape, dtype = self._extended_shape(torch.Size(sample_shape)), parameter_dtype(self, torch.float32)
+        return self._summary(lambda law: law.draw(shape, dtype), sample_shape)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         with torch.no_grad():
-            return self.to_torch().sample(torch.Size(sample_shape))
+            return self._draw(sample_shape)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.to_torch().rsample(torch.Size(sample_shape))
+        if not self.has_rsample:
+            raise NotImplementedError(f"{type(self).__name__}'s samples have no gradient; call sample")
+        return self._draw(sample_shape)
 
-    def entropy(self) -> Tensor:
-        return self.to_torch().entropy()
+    def _at(self, value: Tensor | float, compute: Callable[[Law, Tensor], Tensor]) -> Tensor:
+        """Computed in float64, and rounded once."""
+        value, dtype = as_tensor_or_number(value, "value"), parameter_dtype(self, torch.float32)
+        if isinstance(value, Tensor):
+            if value.is_complex():
+                raise TypeError(f"value must be real, not {value.dtype}")
+            if not broadcasts(value.shape, self.batch_shape):
+                raise ValueError(
+                    f"value of shape {tuple(value.shape)} does not broadcast with {tuple(self.batch_shape)}"
+                )
+            law, dtype = self.law(device=value.device), value.dtype if value.dtype is torch.float64 else dtype
+            value = value.to(law.device, law.dtype)
+        else:
+            law = self.law()
+            value = law.constant(value)
+        return filled(compute(law, value).to(dtype), torch.broadcast_shapes(value.shape, law.shape))
 
-    def cdf(self, value: Tensor) -> Tensor:
-        return self.to_torch_for(value.dtype).cdf(value)
+    def cdf(self, value: Tensor | float) -> Tensor:
+        """P(Y <= value)"""
+        return self._at(value, _cdf)
 
-    def icdf(self, value: Tensor) -> Tensor:
-        return self.to_torch_for(value.dtype).icdf(value)
-
-
-def as_torch(distribution: Distribution, dtype: torch.dtype) -> Distribution:
-    return distribution.to_torch_for(dtype) if isinstance(distribution, Predictive) else distribution
+    def icdf(self, value: Tensor | float) -> Tensor:
+        """The least y with P(Y <= y) >= value. NaN for a value outside [0, 1]."""
+        return self._at(value, lambda law, p: law.quantile(torch.where((p < 0) | (p > 1), math.nan, p)))
 
 
-def parameter_dtype(distribution: Distribution, at_least: torch.dtype) -> torch.dtype:
-    """`at_least`, promoted with the floating-point tensors that the distribution holds."""
-    if isinstance(distribution, Predictive):
+def _cdf(law: Law, y: Tensor) -> Tensor:
+    """The outer edges of bins are infinite, and must not put NaN into the parameters' gradients."""
+    if law.wraps:
+        return law.tail(y)
+    share = law.tail(torch.where(y.isinf(), 1, y))
+    return torch.where(y.isinf(), 0 * share + (y > 0), share)
+
+
+def filled(x: Tensor, shape: torch.Size) -> Tensor:
+    """Unlike `expand`'s result, it can be written to."""
+    return x if x.shape == shape else x.expand(shape).contiguous()
+
+
+def held_by(holder: Distribution | Transform) -> dict[str, Any]:
+    """Its attributes, but for a transform's cached inverse, which points back to it."""
+    follows_inverse = isinstance(holder, _InverseTransform)
+    return {name: value for name, value in holder.__dict__.items() if name != "_inv" or follows_inverse}
+
+
+def parameter_dtype(holder: object, at_least: torch.dtype) -> torch.dtype:
+    """`at_least`, promoted with the floating-point tensors that a distribution or transform holds."""
+    if isinstance(holder, Predictive):
         in_double = any(
-            isinstance(x, Tensor) and x.dtype is torch.float64 for x, _, _ in distribution._raw_parameters()
+            isinstance(x, Tensor) and x.dtype is torch.float64 for x, _, _ in holder._raw_parameters()
         )
         return torch.promote_types(at_least, torch.float64 if in_double else torch.float32)
-    for value in distribution.__dict__.values():
-        if isinstance(value, Distribution):
+    if isinstance(holder, Tensor) and holder.is_floating_point():
+        return torch.promote_types(at_least, holder.dtype)
+    if isinstance(holder, Distribution | Transform | list):
+        for value in holder if isinstance(holder, list) else held_by(holder).values():
             at_least = parameter_dtype(value, at_least)
-        elif isinstance(value, Tensor) and value.is_floating_point():
-            at_least = torch.promote_types(at_least, value.dtype)
     return at_least
 
 
@@ -92,4 +195,5 @@ def parameter_dtype(distribution: Distribution, at_least: torch.dtype) -> torch.
 @register_kl(Distribution, Predictive)
 def _kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     dtype = parameter_dtype(p, parameter_dtype(q, torch.float32))
-    return kl_divergence(as_torch(p, dtype), as_torch(q, dtype))
+    p, q = (each.to_torch_for(dtype) if isinstance(each, Predictive) else each for each in (p, q))
+    return kl_divergence(p, q)

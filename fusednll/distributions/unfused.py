@@ -1,5 +1,7 @@
 """`nll` for distributions with no kernel: torch gives each element's loss, and the engine does the rest."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
@@ -8,6 +10,7 @@ from fusednll.backends.reference.report import report
 from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.categorical import Categorical, cross_entropy
 from fusednll.distributions.dropped import shape_and_kept, without_dropped
+from fusednll.distributions.stand_ins import used_by
 from fusednll.engine.weighted import Options, weighted_loss
 
 
@@ -15,26 +18,41 @@ def unfused_loss(
     distribution: Distribution, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
 ) -> Tensor:
     shape, kept = shape_and_kept(distribution, target, mask, weight, options.ignore_nan)
+    if target.dtype in (torch.uint16, torch.uint32, torch.uint64):  # Torch has few operators for them.
+        target = target.long()
 
-    def reduced(losses: Tensor) -> Tensor:
-        given, no_target = FusedDistribution("given", losses), losses.new_zeros(())
-        return weighted_loss(given, no_target, kept, weight, options)
+    if type(distribution) is Categorical or type(distribution) is torch.distributions.Categorical:
+        used = None if kept is None else used_by(kept, distribution.batch_shape)
+        labels = target if kept is None else torch.where(kept, target, 0)
+        losses = computed(lambda: cross_entropy(distribution, labels, used), shape, target.device, options)
+        return reduced(losses, kept, weight, options) + report((labels < 0).any(), "given", "target")
 
-    is_categorical = (
-        type(distribution) is Categorical or type(distribution) is torch.distributions.Categorical
-    )
-    try:
-        if kept is not None:
-            distribution, target = without_dropped(distribution, target, kept)
-        losses = cross_entropy(distribution, target) if is_categorical else -distribution.log_prob(target)  # type: ignore[arg-type]
+    def from_log_prob() -> Tensor:
+        safe, value = (distribution, target) if kept is None else without_dropped(distribution, target, kept)
+        losses = -safe.log_prob(value)
         if losses.shape != shape:
             raise ValueError(
                 f"{type(distribution).__name__}.log_prob gave shape {tuple(losses.shape)}, but the target, "
                 f"batch_shape and event_shape call for {tuple(shape)}"
             )
+        return losses
+
+    return reduced(computed(from_log_prob, shape, target.device, options), kept, weight, options)
+
+
+def computed(
+    losses: Callable[[], Tensor], shape: torch.Size, device: torch.device, options: Options
+) -> Tensor:
+    """If it raises, a group's other ranks are waiting in the mean's all-reduce, so that is joined first."""
+    try:
+        return losses()
     except Exception:
-        if options.group is not None:  # The other ranks are waiting in the mean's all-reduce.
-            reduced(torch.zeros((), device=target.device).expand(shape))
+        if options.group is not None:
+            reduced(torch.zeros((), device=device).expand(shape), None, None, options)
         raise
-    loss = reduced(losses)
-    return loss + report((target < 0).any(), "given", "target") if is_categorical else loss
+
+
+def reduced(losses: Tensor, kept: Tensor | None, weight: Tensor | None, options: Options) -> Tensor:
+    """Masks, weights and reduces what was computed for each element."""
+    given, no_target = FusedDistribution("given", losses), losses.new_zeros(())
+    return weighted_loss(given, no_target, kept, weight, options._replace(ignore_nan=False))

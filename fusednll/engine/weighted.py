@@ -85,7 +85,7 @@ def _describe(
         shape = _elementwise_shape(tensors)
         check_mask_and_weight(mask, weight, shape)
         if options.dim is not None:
-            dims = _negative_dims(options.dim, len(shape), options.reduction)
+            dims = negative_dims(options.dim, len(shape), options.reduction)
     in_double = any(x is not None and x.dtype is torch.float64 for x in (*tensors.values(), weight))
     return Call(
         family.name,
@@ -152,7 +152,7 @@ def check_mask_and_weight(mask: Tensor | None, weight: Tensor | None, shape: tor
             raise ValueError("weight gets no gradient, so it must not require one; pass weight.detach()")
 
 
-def _negative_dims(dim: int | Sequence[int], rank: int, reduction: str) -> tuple[int, ...]:
+def negative_dims(dim: int | Sequence[int], rank: int, reduction: str) -> tuple[int, ...]:
     if reduction == "none":
         raise ValueError("dim has no meaning with reduction='none'")
     try:

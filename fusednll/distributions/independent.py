@@ -1,0 +1,55 @@
+"""`nll` of `Independent` around a fused family. The kernel sees scalars, and the caller whole events."""
+
+import math
+from collections.abc import Callable
+
+from torch import Tensor
+from torch.distributions import Distribution, Independent
+
+from fusednll.distributions.dropped import shape_and_kept
+from fusednll.distributions.stand_ins import padded
+from fusednll.distributions.unfused import computed, reduced
+from fusednll.engine.weighted import Options, negative_dims
+
+ScalarLoss = Callable[[Distribution, Tensor, Tensor | None, Tensor | None, Options], Tensor]
+
+
+def innermost(distribution: Distribution) -> Distribution:
+    while type(distribution) is Independent:
+        distribution = distribution.base_dist
+    return distribution
+
+
+def loss_by_event(
+    distribution: Distribution,
+    target: Tensor,
+    mask: Tensor | None,
+    weight: Tensor | None,
+    options: Options,
+    scalar_loss: ScalarLoss,
+) -> Tensor:
+    shape, kept = shape_and_kept(distribution, target, mask, weight, options.ignore_nan)
+    base, event_shape = innermost(distribution), distribution.event_shape
+    rank = len(event_shape)
+    if rank == 0:
+        return scalar_loss(base, target, mask, weight, options)
+    if target.shape != shape + event_shape:
+        target = target.expand(shape + event_shape)
+    event_dims, options = tuple(range(-rank, 0)), options._replace(ignore_nan=False)
+    scalar_mask = None if kept is None else padded(kept, rank)
+
+    if options.group is not None:  # Events may differ in size between the ranks, so they are counted apart.
+        summing = options._replace(dim=event_dims, reduction="sum", group=None)
+        averaging = options._replace(constant="exact", beta=0.0)
+        losses = computed(
+            lambda: scalar_loss(base, target, scalar_mask, None, summing), shape, target.device, averaging
+        )
+        return reduced(losses, kept, weight, averaging)
+
+    if options.dim is not None:
+        dims = negative_dims(options.dim, len(shape), options.reduction)
+        options = options._replace(dim=(*[dim - rank for dim in dims], *event_dims))
+    elif options.reduction == "none":
+        options = options._replace(dim=event_dims, reduction="sum")
+    loss = scalar_loss(base, target, scalar_mask, None if weight is None else padded(weight, rank), options)
+    return loss * math.prod(event_shape) if options.reduction == "mean" else loss

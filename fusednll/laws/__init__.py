@@ -1,0 +1,1 @@
+"""Each distribution's mathematics besides its loss, in plain torch: one `Law` for each family or wrapper."""
