@@ -10,6 +10,7 @@ from fusednll.backends.gpu.kernels import Kernels
 from fusednll.core.call import Call, Gradients, Operands, Packing
 
 MAX_SLOTS: int
+WORDS: dict[str, int]  # The places of the words that every GPU kernel has.
 families: tuple[str, ...]
 polynomials: dict[str, tuple[tuple[float, ...], tuple[float, ...]]]  # For float32 and for float64.
 instruction_sets: tuple[str, ...]  # Those this processor has, best first.
@@ -26,11 +27,50 @@ class CpuBackend(Backend):
 class GpuBackend(Backend):
     def __init__(self, kernels: Kernels, /) -> None: ...
 
+class FormulaKind:
+    """csrc/core/formula.h explains it."""
+
+    family: int
+    constant: str
+    links: list[str]
+    floored: int
+    small_floors: int
+    positive_options: int
+    ignore_nan: int
+    sources: int
+    outputs: int
+
+class Access:
+    """How a GPU kernel reaches one operand. csrc/gpu/kind.h explains it."""
+
+    data: int
+    is_number: int
+    dtype: str
+    size: int
+    row_axes: int
+    column_axes: int
+    axes: int
+    spacing: int
+    run: int
+    part: int
+    parts: int
+    sum: str
+    partials: int
+
 class KernelKind:
     """What a GPU kernel is compiled for. csrc/gpu/kind.h explains it."""
 
     family: int
+    formula: FormulaKind
+    in_double: int
+    wide_indices: int
+    walk: str
+    pack: int
+    piece: int
     words: int
+    witness: Access
+    sources: list[Access]
+    outputs: list[Access]
     def name(self, family: str, /) -> str: ...
     def definition(self, family: str, /) -> str: ...
     def __bytes__(self) -> bytes: ...

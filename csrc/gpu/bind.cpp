@@ -1,15 +1,113 @@
+#include <pybind11/stl.h>
+
 #include "gpu/backend.h"
 
 namespace py = pybind11;
 
 namespace fusednll::gpu {
+namespace {
+
+// Where the words that every kernel has are.
+py::dict word_places() {
+  using namespace py::literals;
+  return py::dict("rows"_a = +kRows, "columns"_a = +kColumns, "block_rows"_a = +kBlockRows,
+                  "block_columns"_a = +kBlockColumns, "row_blocks"_a = +kRowBlocks,
+                  "column_blocks"_a = +kColumnBlocks, "width_bits"_a = +kWidthBits,
+                  "gradient_scale"_a = +kGradientScale, "loss_scale"_a = +kLossScale, "error"_a = +kError,
+                  "tickets"_a = +kTickets, "guess"_a = +kGuess, "seen"_a = +kSeen,
+                  "witnesses"_a = +kWitnesses, "blocks_each"_a = +kBlocksEach,
+                  "witnesses_each"_a = +kWitnessesEach, "options"_a = +kOptions, "floors"_a = +kFloors);
+}
+
+const char* name_of(DType dtype) {
+#define FUSEDNLL_NAME(enumerator, name, Storage) #name,
+  constexpr const char* kNames[] = {FUSEDNLL_DTYPES(FUSEDNLL_NAME)};
+#undef FUSEDNLL_NAME
+  return kNames[static_cast<int>(dtype)];
+}
+
+const char* name_of(Sum sum) {
+  return sum == Sum::kNone        ? "none"
+         : sum == Sum::kPerRow    ? "row"
+         : sum == Sum::kPerColumn ? "column"
+                                  : "total";
+}
+
+const char* name_of(Link link) {
+  return link == Link::kIdentity ? "identity" : link == Link::kExp ? "exp" : "softplus";
+}
+
+const char* name_of(Constant constant) {
+  return constant == Constant::kDrop ? "drop" : constant == Constant::kExact ? "exact" : "stirling";
+}
+
+const char* name_of(Walk walk) {
+  return walk == kFlat ? "flat" : walk == kAlongRows ? "along rows" : "down columns";
+}
+
+void bind_formula(py::module_& module) {
+  py::class_<FormulaKind>(module, "FormulaKind")
+      .def_readonly("family", &FormulaKind::family)
+      .def_property_readonly("constant", [](const FormulaKind& formula) { return name_of(formula.constant); })
+      .def_property_readonly("links",
+                             [](const FormulaKind& formula) {
+                               py::list links;
+                               for (int i = 0; i < formula.slots.parameters; ++i)
+                                 links.append(name_of(formula.links[i]));
+                               return links;
+                             })
+      .def_readonly("floored", &FormulaKind::floored)
+      .def_readonly("small_floors", &FormulaKind::small_floors)
+      .def_readonly("positive_options", &FormulaKind::positive_options)
+      .def_readonly("ignore_nan", &FormulaKind::ignore_nan)
+      .def_readonly("sources", &FormulaKind::sources)
+      .def_readonly("outputs", &FormulaKind::outputs);
+}
+
+void bind_access(py::module_& module) {
+  py::class_<Access>(module, "Access")
+      .def_readonly("data", &Access::data)
+      .def_readonly("is_number", &Access::is_number)
+      .def_property_readonly("dtype", [](const Access& access) { return name_of(access.dtype); })
+      .def_readonly("size", &Access::size)
+      .def_readonly("row_axes", &Access::row_axes)
+      .def_readonly("column_axes", &Access::column_axes)
+      .def_readonly("axes", &Access::axes)
+      .def_readonly("spacing", &Access::spacing)
+      .def_readonly("run", &Access::run)
+      .def_readonly("part", &Access::part)
+      .def_readonly("parts", &Access::parts)
+      .def_property_readonly("sum", [](const Access& access) { return name_of(access.sum); })
+      .def_readonly("partials", &Access::partials);
+}
+
+std::vector<Access> operands(const KernelKind& kind, int begin, int end) {
+  return {kind.operands + begin, kind.operands + end};
+}
+
+}  // namespace
 
 void bind(py::module_& module) {
   py::class_<GpuBackend, Backend>(module, "GpuBackend").def(py::init<py::object>());
 
+  module.attr("WORDS") = word_places();
+  bind_formula(module);
+  bind_access(module);
   py::class_<KernelKind>(module, "KernelKind")
       .def_property_readonly("family", [](const KernelKind& kind) { return kind.formula.family; })
+      .def_readonly("formula", &KernelKind::formula)
+      .def_readonly("in_double", &KernelKind::in_double)
+      .def_readonly("wide_indices", &KernelKind::wide_indices)
+      .def_property_readonly("walk", [](const KernelKind& kind) { return name_of(Walk(kind.walk)); })
+      .def_readonly("pack", &KernelKind::pack)
+      .def_readonly("piece", &KernelKind::piece)
       .def_readonly("words", &KernelKind::words)
+      .def_readonly("witness", &KernelKind::witness)
+      .def_property_readonly("sources",
+                             [](const KernelKind& kind) { return operands(kind, 0, kind.output_operand(0)); })
+      .def_property_readonly(
+          "outputs",
+          [](const KernelKind& kind) { return operands(kind, kind.output_operand(0), kind.operand_count()); })
       .def(
           "__bytes__",
           [](const KernelKind& kind) { return py::bytes(reinterpret_cast<const char*>(&kind), sizeof kind); })

@@ -6,9 +6,6 @@
 namespace fusednll::gpu {
 namespace {
 
-// A thread's start and end cost about a hundred instructions, which this many steps pay for.
-constexpr int64_t kSteps = 8;
-
 int64_t power_of_two_below(int64_t a) { return a <= 1 ? 1 : int64_t(1) << (63 - __builtin_clzll(a)); }
 
 // So many neighbouring threads fill a 32-byte sector, even with 16-bit elements.
@@ -18,7 +15,7 @@ void cut_into_bands(const Matrix& matrix, Step step, int64_t share, Blocks& bloc
   int64_t width = step.threads;
   if (matrix.rows > 1) {
     const int64_t packs = matrix.columns / step.pack;
-    width = std::max(power_of_two_below(packs / kSteps),
+    width = std::max(power_of_two_below(packs / step.per_block),
                      std::min(power_of_two_below(packs / 2), sector_width(step)));
     width = std::min(width, step.threads);
   }
@@ -41,8 +38,8 @@ void cut_into_strips(const Matrices& matrices, const Matrix& matrix, Step step, 
   const auto should_widen = [&](int64_t width) {
     const int64_t strip = width * step.pack;
     if (strip >= matrix.columns || width == step.threads) return false;
-    if (width < std::max<int64_t>(8, sector_width(step))) return true;  // Less than a cache line.
-    if (step.threads / width * kSteps > matrix.rows) return true;       // Too few rows for its threads.
+    if (width < std::max<int64_t>(8, sector_width(step))) return true;     // Less than a cache line.
+    if (step.threads / width * step.per_block > matrix.rows) return true;  // Too few rows for its threads.
     if (matrix.row_sums && !matrices.row_sums_fit(strip)) return true;
     const bool fills = most_bands * (matrix.columns / (2 * strip)) >= std::min(wanted, kBusyBlocks);
     return width < 32 && fills && matrix.columns >= 16 * strip;  // The last strip may be nearly empty.
@@ -61,7 +58,8 @@ void cut_into_strips(const Matrices& matrices, const Matrix& matrix, Step step, 
 Blocks cut(const Matrices& matrices, const Matrix& matrix, Step step) {
   Blocks blocks{matrix.column_sums ? kDownColumns : matrix.rows > 1 ? kAlongRows : kFlat};
   const int64_t elements = matrix.rows * matrix.columns;
-  const int64_t wanted = std::clamp<int64_t>(elements / (kSteps * step.threads * step.pack), 1, kMostBlocks);
+  const int64_t wanted =
+      std::clamp<int64_t>(elements / (step.per_block * step.threads * step.pack), 1, kMostBlocks);
   if (blocks.walk == kDownColumns) {
     cut_into_strips(matrices, matrix, step, wanted, blocks);
   } else {

@@ -13,9 +13,9 @@ constexpr int64_t kMostBlocks = 8192;
 // One for totals, and one for each band and each strip that has several blocks.
 constexpr int64_t kMostTickets = 2 * kMostBlocks;
 
-// What one step of a block takes.
+// What one step of a block takes, and how many steps a block should have at least.
 struct Step {
-  int64_t threads, pack, piece;
+  int64_t threads, per_block, pack, piece;
 };
 
 struct Blocks {

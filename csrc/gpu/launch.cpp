@@ -43,7 +43,7 @@ Launches::Launches(const Problem& problem, const Outputs& outputs, Appetite appe
     : problem_(problem),
       outputs_(outputs),
       guess_(guess),
-      step_{appetite.threads, choose_pack(problem, appetite)},
+      step_{appetite.threads, appetite.steps, choose_pack(problem, appetite)},
       matrices_(problem, outputs.wanted, 2 * step_.threads * step_.pack, problem.spanned) {
   matrices_.join_elementwise_outputs();
 }

@@ -11,6 +11,7 @@ namespace fusednll::gpu {
 // How a compiler's kernels like their work.
 struct Appetite {
   int64_t threads;
+  int64_t steps;        // The fewest that pay for a block's start and end.
   int64_t widest_pack;  // A long formula has registers for fewer elements.
 };
 

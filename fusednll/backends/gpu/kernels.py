@@ -23,6 +23,7 @@ class Kernels(abc.ABC):
     """One compiler's kernels for one device, which is the CPU where they are simulated or interpreted."""
 
     threads = 128  # In a block.
+    steps = 8  # A thread's start and end cost about a hundred instructions, which this many steps pay for.
 
     def __init__(self, device: torch.device, driver: Driver | None) -> None:
         self.device, self.driver = device, driver
@@ -36,11 +37,11 @@ class Kernels(abc.ABC):
     def load(self, kinds: Sequence[_native.KernelKind]) -> list[int] | list[Launcher]:
         """For each kind, a function for the driver to launch, or else a launcher of its own."""
 
-    def appetite(self, family: int) -> tuple[int, int]:
-        """The threads in a block, and the most elements that one of them takes in a step."""
+    def appetite(self, family: int) -> tuple[int, int, int]:
+        """A block's threads and fewest steps, and the most elements that one thread takes in a step."""
         declared = family_of(family)
         # The formulas that are too long to trace also have no registers for 8 elements.
-        return self.threads, 16 if declared.name == "given" else 8 if declared.traceable else 4
+        return self.threads, self.steps, 16 if declared.name == "given" else 8 if declared.traceable else 4
 
     def allocate(self, doubles: int, zeroed: int) -> torch.Tensor:
         """A workspace whose first `zeroed` values are 0."""

@@ -1,23 +1,20 @@
-"""Reads and writes a tile of any dtype and strides, in place."""
+"""Where a tile's elements are in each operand, and the widest accesses that move them."""
 
 from typing import NamedTuple
 
 import triton.language as tl
 
-from fusednll.backends.triton.arguments import Axes, View
-from fusednll.backends.triton.language import INTERPRETED, device_function
+from fusednll.backends.triton.kind import ANY_SPACING
+from fusednll.backends.triton.language import INTERPRETED, device_function, log2
+from fusednll.backends.triton.words import pointer
 
 
 class Tile(NamedTuple):
-    row: tl.tensor  # Of shape (tile rows, 1).
-    column: tl.tensor  # Of shape (1, tile columns).
-    row_end: tl.tensor
-    column_end: tl.tensor
+    """Some elements, side by side in one dimension."""
 
-
-@device_function
-def inside(tile: Tile) -> tl.tensor:
-    return (tile.row < tile.row_end) & (tile.column < tile.column_end)
+    row: tl.tensor
+    column: tl.tensor
+    mask: tl.tensor  # Those to read or write.
 
 
 @device_function
@@ -28,7 +25,7 @@ def decode(stored: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 
 
 @device_function
-def _encode(value: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+def encode(value: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     if dtype != tl.float64:
         value = value.to(tl.float32)
     if INTERPRETED and dtype == tl.bfloat16:  # The interpreter's own conversion truncates.
@@ -39,43 +36,111 @@ def _encode(value: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 
 
 @device_function
-def _offset(axes: Axes, index: tl.tensor) -> tl.tensor:
-    offset = 0
-    for axis in tl.static_range(len(axes.sizes)):
-        offset += index % axes.sizes[axis] * axes.strides[axis]
-        index = index // axes.sizes[axis]
-    return offset + index * axes.strides[len(axes.sizes)]
+def _offset(
+    words: tl.tuple, word: tl.constexpr, axes: tl.constexpr, spacing: tl.constexpr, index: tl.tensor
+) -> tl.tensor:
+    """Terms may wrap around, but their sum does not."""
+    offset = index * (words[word].to(index.dtype) if spacing == ANY_SPACING else spacing)
+    for at in tl.static_range(word + 1, word + 3 * axes - 2, 3):
+        index = tl.umulhi(index, words[at].to(index.dtype)) >> words[at + 1].to(index.dtype)
+        offset += index * words[at + 2].to(index.dtype)
+    return offset
 
 
 @device_function
-def _locate(view: View, row: tl.tensor, column: tl.tensor) -> tl.tensor:
-    pointer = view.data
-    if len(view.rows.strides) > 0:
-        pointer = pointer + _offset(view.rows, row)
-    if len(view.columns.strides) > 0:
-        pointer = pointer + _offset(view.columns, column)
-    return pointer
+def _offsets(words: tl.tuple, access: tl.constexpr, row: tl.tensor, column: tl.tensor) -> tl.tensor:
+    offset = tl.full(column.shape, 0, column.dtype)
+    if access.row_axes > 0:
+        offset += _offset(words, access.row_word, access.row_axes, ANY_SPACING, row)
+    if access.column_axes > 0:
+        offset += _offset(words, access.column_word, access.column_axes, access.spacing, column)
+    return offset
 
 
 @device_function
-def load(view: View, tile: Tile, dtype: tl.constexpr, masked: tl.constexpr) -> tl.tensor:
-    """The result broadcasts to the tile. Places outside the matrix hold 1, which no formula minds."""
-    pointer = _locate(view, tile.row, tile.column)
-    if not masked or len(view.rows.strides) + len(view.columns.strides) == 0:
-        value = decode(tl.load(pointer), dtype)
+def locate(words: tl.tuple, access: tl.constexpr, row: tl.tensor, column: tl.tensor) -> tl.tensor:
+    offset = _offsets(words, access, row, column)
+    if access.spacing == 1 and access.run > 1:
+        pointers = _in_runs(words, access, offset)
     else:
-        if len(view.rows.strides) == 0:
-            mask = tile.column < tile.column_end
-        elif len(view.columns.strides) == 0:
-            mask = tile.row < tile.row_end
-        else:
-            mask = inside(tile)
-        value = tl.where(mask, decode(tl.load(pointer, mask), dtype), 1.0)
-    return value
+        pointers = pointer(words[access.data], access.dtype) + (offset + access.part)
+    return pointers
 
 
 @device_function
-def store(view: View, row: tl.tensor, column: tl.tensor, value: tl.tensor, mask: tl.tensor) -> None:
-    """`mask` may be None."""
-    pointer = tl.broadcast_to(_locate(view, row, column), value.shape)
-    tl.store(pointer, _encode(value, view.data.dtype.element_ty), mask)
+def _in_runs(words: tl.tuple, access: tl.constexpr, offset: tl.tensor) -> tl.tensor:
+    """Triton drops a hint unless it is given in the function that computes the value."""
+    pointers = pointer(words[access.data], access.dtype) + offset
+    pointers = tl.max_contiguous(pointers, tl.constexpr(access.run))
+    return tl.multiple_of(pointers, tl.constexpr(access.alignment))
+
+
+@device_function
+def _locate_stretch(words: tl.tuple, access: tl.constexpr, tile: Tile, stretch: tl.constexpr) -> tl.tensor:
+    """A run of an interleaved head fills as many stretches of memory, each a run long, as it has parts."""
+    within = (tl.arange(0, tile.column.shape[0]) % access.run).to(tile.column.dtype)
+    offset = _offsets(words, access, tile.row, tile.column - within) + (within + stretch * access.run)
+    return _in_runs(words, access, offset)
+
+
+@device_function
+def unzip(x: tl.tensor, count: tl.constexpr) -> tl.tuple:
+    """x[0::count], x[1::count] and so on. Within a thread's run, that only renames registers."""
+    lanes: tl.tuple = (x,)
+    for _ in tl.static_range(log2(count)):
+        evens: tl.tuple = ()
+        odds: tl.tuple = ()
+        for lane in tl.static_range(len(lanes)):
+            even, odd = tl.split(tl.reshape(lanes[lane], (lanes[lane].shape[0] // 2, 2)))
+            evens += (even,)
+            odds += (odd,)
+        lanes = evens + odds
+    return lanes
+
+
+@device_function
+def _zip(lanes: tl.tuple) -> tl.tensor:
+    for _ in tl.static_range(log2(len(lanes))):
+        joined: tl.tuple = ()
+        for lane in tl.static_range(len(lanes) // 2):
+            pairs = tl.join(lanes[lane], lanes[lane + len(lanes) // 2])
+            joined += (tl.reshape(pairs, (2 * pairs.shape[0],)),)
+        lanes = joined
+    return lanes[0]
+
+
+@device_function
+def read(words: tl.tuple, access: tl.constexpr, tile: Tile, dtype: tl.constexpr) -> tl.tensor:
+    """What the mask leaves out reads as 1, which no formula minds."""
+    return decode(tl.load(locate(words, access, tile.row, tile.column), tile.mask, 1), dtype)
+
+
+@device_function
+def write(words: tl.tuple, access: tl.constexpr, tile: Tile, value: tl.tensor) -> None:
+    tl.store(locate(words, access, tile.row, tile.column), encode(value, access.dtype), tile.mask)
+
+
+@device_function
+def read_interleaved(words: tl.tuple, access: tl.constexpr, tile: Tile, dtype: tl.constexpr) -> tl.tensor:
+    """The mask takes whole runs. Each part reads them all, and the compiler does that once."""
+    stored: tl.tuple = ()
+    for stretch in tl.static_range(tl.constexpr(access.spacing)):
+        loaded = tl.load(_locate_stretch(words, access, tile, stretch), tile.mask, 1)
+        stored += unzip(decode(loaded, dtype), access.run)
+    own: tl.tuple = ()
+    for element in tl.static_range(tl.constexpr(access.run)):
+        own += (stored[element * access.spacing + access.part],)
+    return _zip(own)
+
+
+@device_function
+def write_interleaved(words: tl.tuple, access: tl.constexpr, tile: Tile, results: tl.tuple) -> None:
+    """All of the head's parts. The mask takes whole runs."""
+    parts: tl.tuple = ()
+    for part in tl.static_range(tl.constexpr(access.spacing)):
+        parts += (unzip(results[access.parts[part]], access.run),)
+    for stretch in tl.static_range(tl.constexpr(access.spacing)):
+        stored: tl.tuple = ()
+        for at in tl.static_range(stretch * access.run, (stretch + 1) * access.run):
+            stored += (parts[at % access.spacing][at // access.spacing],)
+        tl.store(_locate_stretch(words, access, tile, stretch), encode(_zip(stored), access.dtype), tile.mask)

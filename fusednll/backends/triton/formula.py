@@ -10,14 +10,12 @@ import triton.language as tl
 
 from fusednll import _native
 from fusednll.backends import errors
+from fusednll.backends.gpu.kernels import family_of
 from fusednll.backends.triton import arithmetic, elementary, polynomials
 from fusednll.backends.triton.language import device_function
 from fusednll.families import FAMILIES
 from fusednll.formulas.expression import Expression, as_expression
-from fusednll.formulas.mathematics.links import SMALL_FLOOR
 from fusednll.formulas.writers import triton as writer
-
-_SMALLEST_NORMAL = 2.0**-126
 
 
 # Not a tuple, which Triton would take apart.
@@ -44,38 +42,30 @@ class Formula:
     ]  # Slot, low, high and error code of all that is checked.
 
 
-@functools.lru_cache(maxsize=1024)
-def describe(
-    family: str,
-    constant: str,
-    links: tuple[str, ...],
-    floors: tuple[float, ...],
-    options: tuple[float, ...],
-    ignore_nan: bool,
-    filled: tuple[bool, ...],
-    wanted: tuple[bool, ...],
-) -> Formula:
-    """`links` and `floors` may be empty if no parameter has one."""
-    declared = FAMILIES[family]
-    links = links or ("identity",) * len(declared.parameters)
-    floors = floors or (0.0,) * len(declared.parameters)
-    linked = [name for name, link in zip(declared.parameters, links, strict=True) if link != "identity"]
+def _bits(mask: int, count: int) -> tuple[bool, ...]:
+    return tuple(bool(mask >> bit & 1) for bit in range(count))
+
+
+def describe_formula(kind: _native.FormulaKind) -> Formula:
+    declared = family_of(kind.family)
+    linked = [name for name, link in zip(declared.parameters, kind.links, strict=True) if link != "identity"]
+    filled = _bits(kind.sources, _native.MAX_SLOTS)
     return Formula(
-        family=family,
-        constant=constant,
-        links=links,
-        floored=tuple(floor != 0 for floor in floors),
-        small_floors=tuple(0 < floor < SMALL_FLOOR for floor in floors),
-        positive_options=tuple(option >= _SMALLEST_NORMAL for option in options),
-        ignore_nan=ignore_nan,
+        family=declared.name,
+        constant=kind.constant,
+        links=tuple(kind.links),
+        floored=_bits(kind.floored, len(declared.parameters)),
+        small_floors=_bits(kind.small_floors, len(declared.parameters)),
+        positive_options=_bits(kind.positive_options, len(declared.options)),
+        ignore_nan=bool(kind.ignore_nan),
         filled=filled,
-        wanted=wanted,
+        wanted=_bits(kind.outputs, 1 + len(declared.inputs)),
         parameters=len(declared.parameters),
         drop_in=declared.drop_in,
         finite_inputs=declared.finite_inputs,
         stand_ins=tuple(declared.stand_ins[name] for name in declared.inputs),
         bounds=tuple(
-            (slot, *declared.domains[name], errors.code(family, name))
+            (slot, *declared.domains[name], errors.code(declared.name, name))
             for slot, name in enumerate(declared.slots)
             if filled[slot] and name in declared.domains and name not in linked
         ),

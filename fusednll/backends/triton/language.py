@@ -22,3 +22,8 @@ def device_function(function: _Function) -> _Function:
 
 # Triton's own `sum` is jitted too, and a block calls it a dozen times.
 sum_along = tl.sum.fn if INTERPRETED else tl.sum
+
+
+@triton.constexpr_function
+def log2(power_of_two: int) -> int:
+    return power_of_two.bit_length() - 1

@@ -1,0 +1,210 @@
+"""One block of the matrix: read a tile, evaluate it, write or sum it. csrc/cuda/block.cuh is its counterpart.
+
+A tile has one dimension, in which its rows follow each other, `span` elements to each. That number is a
+run-time value, so other sizes need no other kernel.
+"""
+
+from typing import NamedTuple
+
+import triton.language as tl
+
+from fusednll.backends.triton.access import (
+    Tile,
+    decode,
+    read,
+    read_interleaved,
+    write,
+    write_interleaved,
+)
+from fusednll.backends.triton.element import evaluate_tile
+from fusednll.backends.triton.language import device_function, log2
+from fusednll.backends.triton.sums import (
+    accumulate,
+    emit_columns_and_totals,
+    emit_rows,
+    empty_sum,
+    finish_sums,
+)
+from fusednll.backends.triton.words import number, numbers, place, pointer, size
+
+
+class Block(NamedTuple):
+    number: tl.tensor
+    row_block: tl.tensor
+    column_block: tl.tensor
+    row_begin: tl.tensor
+    row_end: tl.tensor
+    column_begin: tl.tensor
+    columns: tl.tensor
+    span: tl.tensor
+    span_bits: tl.tensor
+
+
+@device_function
+def _find_block(words: tl.tuple, kind: tl.constexpr, block: tl.tensor) -> Block:
+    one = tl.full((), 1, kind.index)
+    if kind.walk == "flat":
+        row_block, row_begin, row_end = one - 1, one - 1, one
+        span_bits = tl.full((), log2(kind.tile), kind.index)
+    else:
+        row_block = block // size(words, kind, "column_blocks")
+        row_begin = row_block * size(words, kind, "block_rows")
+        row_end = tl.minimum(row_begin + size(words, kind, "block_rows"), size(words, kind, "rows"))
+        span_bits = size(words, kind, "width_bits") + log2(kind.pack)
+    column_block = block - row_block * size(words, kind, "column_blocks")
+    column_begin = column_block * size(words, kind, "block_columns")
+    columns = tl.minimum(size(words, kind, "block_columns"), size(words, kind, "columns") - column_begin)
+    return Block(
+        block, row_block, column_block, row_begin, row_end, column_begin, columns, one << span_bits, span_bits
+    )
+
+
+@device_function
+def _read_for_block(words: tl.tuple, kind: tl.constexpr, tile: Tile) -> tl.tuple:
+    """The sources that are the same in every step, and 1 for the others."""
+    values: tl.tuple = ()
+    for slot in tl.static_range(len(kind.sources)):
+        values += (tl.broadcast_to(_read_fixed(words, kind, kind.sources[slot], tile), (kind.tile,)),)
+    return values
+
+
+@device_function
+def _read_fixed(words: tl.tuple, kind: tl.constexpr, access: tl.constexpr, tile: Tile) -> tl.tensor:
+    if access.data == 0 or access.read_each != "block":
+        value = tl.full((), 1, kind.dtype)
+    elif access.is_number:
+        value = number(words[access.data], kind.dtype)
+    elif access.column_axes == 0:
+        value = decode(tl.load(pointer(words[access.data], access.dtype)), kind.dtype)
+    else:
+        value = read(words, access, tile, kind.dtype)
+    return value
+
+
+@device_function
+def _read_again(
+    words: tl.tuple, kind: tl.constexpr, each: tl.constexpr, tile: Tile, old: tl.tuple
+) -> tl.tuple:
+    values: tl.tuple = ()
+    for slot in tl.static_range(len(old)):
+        if kind.sources[slot].read_each != each:
+            values += (old[slot],)
+        elif len(kind.sources[slot].parts) > 0:
+            values += (read_interleaved(words, kind.sources[slot], tile, kind.dtype),)
+        else:
+            values += (read(words, kind.sources[slot], tile, kind.dtype),)
+    return values
+
+
+@device_function
+def _read_ends(words: tl.tuple, kind: tl.constexpr, ends: Tile, old: tl.tuple) -> tl.tuple:
+    values: tl.tuple = ()
+    for slot in tl.static_range(len(old)):
+        if kind.sources[slot].read_each == "step":
+            values += (tl.where(ends.mask, read(words, kind.sources[slot], ends, kind.dtype), old[slot]),)
+        else:
+            values += (old[slot],)
+    return values
+
+
+@device_function
+def _write(words: tl.tuple, kind: tl.constexpr, tile: Tile, results: tl.tuple, in_runs: tl.constexpr) -> None:
+    for output in tl.static_range(len(results)):
+        if kind.outputs[output].data != 0 and kind.outputs[output].sum == "none":
+            if not in_runs or len(kind.outputs[output].parts) == 0:
+                write(words, kind.outputs[output], tile, results[output])
+            elif kind.outputs[output].part == 0:
+                write_interleaved(words, kind.outputs[output], tile, results)
+
+
+@device_function
+def _evaluate(
+    words: tl.tuple, kind: tl.constexpr, terms: tl.constexpr, values: tl.tuple, is_inside: tl.tensor
+) -> tl.tuple:
+    options = numbers(words, place("options"), len(kind.formula.positive_options), kind.dtype)
+    floors = numbers(words, place("floors"), kind.formula.parameters, kind.dtype)
+    scale = number(words[place("gradient_scale")], kind.dtype)
+    flag = words[place("error")]
+    return evaluate_tile(
+        kind.formula, terms, values, options, floors, scale, is_inside & (flag != 0), pointer(flag, tl.int32)
+    )
+
+
+@device_function
+def _pieces(kind: tl.constexpr, block: Block, row: tl.tensor, past: tl.tensor, in_rows: tl.tensor) -> Tile:
+    """The elements `past` the block's first column whose whole piece is in the block.
+
+    Those before the block have wrapped around to huge numbers.
+    """
+    first = past - (tl.arange(0, kind.tile) % kind.piece).to(kind.index)
+    whole = in_rows & (first < block.columns) & (first + kind.piece <= block.columns)
+    return Tile(row, block.column_begin + past, tl.max_constancy(whole, tl.constexpr(kind.piece)))
+
+
+@device_function
+def _step(
+    words: tl.tuple,
+    kind: tl.constexpr,
+    terms: tl.constexpr,
+    block: Block,
+    row: tl.tensor,
+    past: tl.tensor,
+    has_ends: tl.tensor,
+    values: tl.tuple,
+    sums: tl.tuple,
+) -> tl.tuple:
+    """Whole pieces move in wide accesses. What is left at a row's ends goes one by one, in the same tile."""
+    may_have_ends: tl.constexpr = kind.piece > 1 and kind.walk != "down columns"
+    pieces = _pieces(kind, block, row, past, row < block.row_end)
+    values = _read_again(words, kind, "step", pieces, values)
+    is_inside = pieces.mask
+    if may_have_ends:  # noqa: SIM102 (one test is made at compile time, the other at run time)
+        if has_ends:
+            is_inside = (row < block.row_end) & (past < block.columns)
+            values = _read_ends(words, kind, Tile(row, pieces.column, is_inside & ~pieces.mask), values)
+
+    results = _evaluate(words, kind, terms, values, is_inside)
+
+    _write(words, kind, pieces, results, True)
+    if may_have_ends:  # noqa: SIM102
+        if has_ends:
+            _write(words, kind, Tile(row, pieces.column, is_inside & ~pieces.mask), results, False)
+    return accumulate(kind, sums, results, is_inside)
+
+
+@device_function
+def run_block(words: tl.tuple, kind: tl.constexpr, terms: tl.constexpr, block_number: tl.tensor) -> None:
+    block = _find_block(words, kind, block_number)
+    position = tl.arange(0, kind.tile).to(kind.index)
+    down, across = position >> block.span_bits, position & block.span - 1
+    fixed = _read_for_block(words, kind, _pieces(kind, block, down, across, tl.full((), True, tl.int1)))
+    sums: tl.tuple = ()
+    for output in tl.static_range(len(kind.outputs)):
+        sums += (empty_sum(kind, kind.outputs[output].sum),)
+
+    # Pieces start where the element's number, not its column, is a multiple of their length. So a contiguous
+    # tensor keeps its wide accesses whatever the rows' length, and a row's first piece may start before it.
+    excess = size(words, kind, "columns") % kind.piece
+    reach = block.columns
+    if kind.walk == "along rows":
+        reach += tl.minimum(excess, 1) * (kind.piece - 1)
+
+    top = block.row_begin
+    while top < block.row_end:
+        row = top + down
+        of_rows = _read_again(words, kind, "row", Tile(row, across, row < block.row_end), fixed)
+        first = across - row * excess % kind.piece if kind.walk == "along rows" else across
+        done = tl.full((), 0, kind.index)
+        while done < reach:
+            at_an_end = done + block.span > block.columns
+            if kind.walk == "along rows":
+                at_an_end |= done == 0
+            sums = _step(
+                words, kind, terms, block, row, first + done, at_an_end & (excess != 0), of_rows, sums
+            )
+            done += block.span
+        sums = emit_rows(words, kind, block, top, sums)
+        top += tl.full((), kind.tile, kind.index) >> block.span_bits
+
+    emit_columns_and_totals(words, kind, block, sums)
+    finish_sums(words, kind, block)

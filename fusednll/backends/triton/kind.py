@@ -1,0 +1,93 @@
+"""What a kernel is compiled for: csrc/gpu/kind.h, which explains the fields, as constants for Triton.
+
+These are not tuples, which Triton would take apart. Its cache on disk goes by their `repr`.
+"""
+
+from dataclasses import dataclass
+
+import triton.language as tl
+
+from fusednll import _native
+from fusednll.backends.triton.formula import Formula, describe_formula
+
+ANY_SPACING = tl.constexpr(-1)
+
+
+@dataclass(frozen=True)
+class Access:
+    data: int
+    is_number: bool
+    dtype: tl.dtype
+    row_axes: int
+    row_word: int
+    column_axes: int
+    column_word: int
+    spacing: int
+    run: int
+    alignment: int  # Of a run, in bytes.
+    part: int
+    parts: tuple[int, ...]  # The slots or outputs that move together, if it is an interleaved head that does.
+    sum: str
+    partials: int
+    read_each: str  # How often a source is read: for each "block", "row" or "step".
+
+
+@dataclass(frozen=True)
+class Kind:
+    formula: Formula
+    dtype: tl.dtype  # The compute type.
+    index: tl.dtype
+    walk: str
+    threads: int
+    pack: int
+    piece: int
+    tile: int  # How many elements a block takes in one step.
+    words: int
+    witness: Access
+    sources: tuple[Access, ...]
+    outputs: tuple[Access, ...]
+
+
+def describe_kind(kind: _native.KernelKind, threads: int) -> Kind:
+    return Kind(
+        formula=describe_formula(kind.formula),
+        dtype=tl.float64 if kind.in_double else tl.float32,
+        index=tl.uint64 if kind.wide_indices else tl.uint32,
+        walk=kind.walk,
+        threads=threads,
+        pack=kind.pack,
+        piece=kind.piece,
+        tile=threads * kind.pack,
+        words=kind.words,
+        witness=_describe_access(kind.witness, kind.walk),
+        sources=tuple(_describe_access(access, kind.walk) for access in kind.sources),
+        outputs=tuple(_describe_access(access, kind.walk) for access in kind.outputs),
+    )
+
+
+def _describe_access(access: _native.Access, walk: str) -> Access:
+    keeps_its_columns = access.column_axes == 0 or walk == "down columns"
+    moves_together = access.spacing > 1 and access.run > 1
+    return Access(
+        data=access.data,
+        is_number=bool(access.is_number),
+        dtype=tl.uint8 if access.dtype == "bool" else getattr(tl, access.dtype),
+        row_axes=access.row_axes,
+        row_word=access.axes,
+        column_axes=access.column_axes,
+        column_word=access.axes + max(3 * access.row_axes - 2, 0),
+        spacing=access.spacing,
+        run=access.run,
+        alignment=min(access.run * access.size, 16),
+        part=access.part,
+        parts=tuple(access.parts.to_bytes(4, "little")[: access.spacing]) if moves_together else (),
+        sum=access.sum,
+        partials=access.partials,
+        read_each=(
+            "block"
+            if keeps_its_columns and access.row_axes == 0
+            else "row"
+            if access.column_axes == 0
+            else "step"
+        ),
+    )
