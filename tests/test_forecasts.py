@@ -270,7 +270,7 @@ def test_samples_stay_in_the_support():
 def test_what_runs_in_torch_compiles_whole(name):
     def summaries(a, b):
         distribution = FAMILIES[name][0](a, b)
-        return distribution.cdf(a), distribution.mean, distribution.stddev
+        return distribution.cdf(a), distribution.mean, distribution.stddev, fn.Normal(1, 2).variance
 
     torch.compiler.reset()
     inputs = A.float(), B.float()

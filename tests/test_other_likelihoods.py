@@ -149,6 +149,21 @@ def test_a_shared_parameter_of_the_batchs_shape_is_left_alone(parent, dropped):
     assert_close(fn.nll(distribution, target, mask=MASK), expected, equal_nan=True)
 
 
+def test_a_log_prob_that_draws_random_numbers():
+    class Jittered(Rayleigh):
+        def log_prob(self, value):
+            return super().log_prob(value + torch.rand(6))
+
+    scale, target, results = torch.rand(6) + 1, torch.rand(6), []
+    for given, loss in [
+        (spoiled(scale), lambda d: fn.nll(d, target, MASK)),
+        (scale, lambda d: -d.log_prob(target)[MASK].mean()),
+    ]:
+        torch.manual_seed(1)
+        results.append(with_gradient(loss(Jittered(given.requires_grad_())), given))
+    assert_close(*results)
+
+
 class Stretched(Rayleigh):
     """Its `stretch` is shared, and it checks its scale."""
 
@@ -210,6 +225,16 @@ def test_independent_is_fused_and_its_elements_are_events(normal, dropping, redu
     with mock.patch.object(torchs.Independent, "log_prob", side_effect=AssertionError):
         actual = fn.nll(events, target, constant="drop", beta=0.5, **options.get(dropping, {}), **reducing)
     assert_close(with_gradient(actual, raw), with_gradient(expected, raw), rtol=1e-5, atol=1e-5)
+
+
+def test_a_group_counts_the_events_of_independent():
+    events, target = torchs.Independent(fn.Normal(torch.zeros(6, 3), 2), 1), torch.randn(6, 3)
+    with (  # The other rank keeps 8 events, of whatever size.
+        mock.patch("torch.distributed.all_reduce", lambda total, group: total.add_(8)),
+        mock.patch("torch.distributed.get_world_size", return_value=2),
+    ):
+        actual = fn.nll(events, spoiled(target), MASK, beta=0.5, group=object())
+    assert_close(actual, -2 * events.log_prob(target)[MASK].sum() / 6)
 
 
 def test_independent_has_no_dim_within_its_event():

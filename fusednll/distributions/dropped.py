@@ -54,16 +54,24 @@ def without_dropped(distribution: Distribution, target: Tensor, kept: Tensor) ->
     if not replacer.has_guessed:
         return replaced, target
     # The guesses stand if no kept loss changes. That is decided on the device, so nothing waits for it.
-    with torch.no_grad():
-        try:
-            before = Replacer(may_guess=False).distribution(distribution, used).log_prob(target)
-        except ValueError:  # It checks its parameters, and only the guesses get past that.
-            return replaced, target
-        after = replaced.log_prob(target)
+    try:
+        before = _trial(Replacer(may_guess=False).distribution(distribution, used), target)
+    except ValueError:  # It checks its parameters, and only the guesses get past that.
+        return replaced, target
+    after = _trial(replaced, target)
     if before.shape != kept.shape:
         return replaced, target
     is_harmless = (before.isclose(after, rtol=0, atol=0, equal_nan=True) | ~kept).all()
     return Replacer(is_harmless).distribution(distribution, used), target
+
+
+def _trial(distribution: Distribution, target: Tensor) -> Tensor:
+    """A `log_prob` that draws random numbers gets the same ones each time, and uses none up."""
+    with torch.no_grad():
+        if torch.compiler.is_compiling() or (target.is_cuda and torch.cuda.is_current_stream_capturing()):
+            return distribution.log_prob(target)
+        with torch.random.fork_rng([target.device] if target.is_cuda else [], device_type="cuda"):
+            return distribution.log_prob(target)
 
 
 def _harmless_target(distribution: Distribution, target: Tensor, kept: Tensor) -> Tensor:

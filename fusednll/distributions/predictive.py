@@ -47,8 +47,10 @@ class Predictive(Distribution):
         return widened.to_torch()
 
     def _device(self) -> torch.device | None:
-        tensors = [x for x, _, _ in self._raw_parameters() if isinstance(x, Tensor)]
-        return max(tensors, key=lambda x: x.device.type != "cpu").device if tensors else None
+        """A scalar on the CPU may go with tensors elsewhere."""
+        devices = [x.device for x, _, _ in self._raw_parameters() if isinstance(x, Tensor)]
+        others = [each for each in devices if each.type != "cpu"]
+        return (others or devices)[0] if devices else None
 
     def _linked(
         self, dtype: torch.dtype | None = None, device: torch.device | None = None
@@ -81,10 +83,8 @@ class Predictive(Distribution):
 
     def law(self, dtype: torch.dtype | None = None, device: torch.device | None = None) -> Law:
         """A parameter outside its domain becomes NaN here, or it could give plausible numbers."""
-        device = self._device() or device
-        parameters = self._linked(
-            dtype or reference.widest_dtype(device or torch.get_default_device()), device
-        )
+        device = self._device() or device or torch.empty(0).device
+        parameters = self._linked(dtype or reference.widest_dtype(device), device)
         for parameter, (_, _, domain) in zip(parameters, self._domains(), strict=True):
             if domain is not None:
                 parameter.raw = torch.where(domain.excludes(parameter.raw), math.nan, parameter.raw)
