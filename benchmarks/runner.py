@@ -1,33 +1,24 @@
-"""Runs a suite's cases, prints its tables and writes its files."""
+"""Runs a suite's cases, writing its files after each, and prints its tables."""
 
-import json
 import math
 import multiprocessing
 import os
 import traceback
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass, field
 from typing import TypeVar
 from unittest import mock
 
 import torch
 from tqdm import tqdm
 
+from benchmarks.record import Record
 from benchmarks.suite import Cases, Options, Suite
-from fusednll.bench.bandwidth import copy_bandwidth
 from fusednll.bench.contest import Case
-from fusednll.bench.measure import Result, measure
-from fusednll.bench.report import render, summarize
-from fusednll.cli import info
+from fusednll.bench.measure import measure
+from fusednll.bench.timing import synchronize
 
 T = TypeVar("T")
-
-
-@dataclass
-class Outcome:
-    results: list[Result] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)
 
 
 def in_fresh_process(environment: Mapping[str, str], function: Callable[..., T], *args: object) -> T:
@@ -38,19 +29,21 @@ def in_fresh_process(environment: Mapping[str, str], function: Callable[..., T],
 
 def run_suite(name: str, suite: Suite, options: Options) -> bool:
     """Returns whether some cases ran and none failed."""
-    outcome = _measure_all(name, suite.cases, options)
-    for rerun in suite.reruns:
-        if _selected(rerun.cases, options):
-            more = in_fresh_process(rerun.environment, _measure_all, name, rerun.cases, options)
-            outcome.results += more.results
-            outcome.failures |= more.failures
-    if not outcome.results and not outcome.failures:
+    every = [suite.cases, *(rerun.cases for rerun in suite.reruns)]
+    planned = sum(len(_selected(cases, options)) for cases in every)
+    if not planned:
         print(f"{name}: no case matches the filters")
         return False
-    _publish(
-        f"{name}-{options.settings.device.type}{'-avx2' if options.avx2 else ''}", suite, outcome, options
-    )
-    return not outcome.failures
+    record = _measure_all(suite.cases, Record.start(name, suite.description, planned, options), options)
+    for rerun in suite.reruns:
+        if _left(rerun.cases, record, options):
+            record = in_fresh_process(rerun.environment, _measure_all, rerun.cases, record, options)
+    results = record.results
+    print(f"\n{record.write(suite.remarks(results) if suite.remarks and results else '')}")
+    if options.plot and any(result.peers for result in results):
+        suite.plot(results, f"{suite.description}\n{record.machine}", record.path(".png"))
+    print(f"Wrote {record.path('.*')}")
+    return not record.failures
 
 
 def _label(case: Case) -> str:
@@ -58,55 +51,32 @@ def _label(case: Case) -> str:
 
 
 def _selected(cases: Cases, options: Options) -> list[Case]:
-    return [
+    selected = [
         case
         for case in cases(options)
         if all(word in _label(case) for word in options.only)
         and math.prod(case.shape) <= (options.max_elements or math.inf)
     ]
+    return sorted(selected, key=lambda case: -math.prod(case.shape)) if options.largest_first else selected
 
 
-def _measure_all(name: str, cases: Cases, options: Options) -> Outcome:
-    outcome = Outcome()
-    progress = tqdm(_selected(cases, options), desc=name, unit="case")
+def _left(cases: Cases, record: Record, options: Options) -> list[Case]:
+    done = {*(f"{result.group}: {result.title}" for result in record.results), *record.failures}
+    return [case for case in _selected(cases, options) if _label(case) not in done]
+
+
+def _measure_all(cases: Cases, record: Record, options: Options) -> Record:
+    progress = tqdm(_left(cases, record, options), desc=record.stem.name, unit="case")
     # StudentT builds an inner distribution that validates by this default, whatever it is told itself.
     with mock.patch.object(torch.distributions.Distribution, "_validate_args", False):
         for case in progress:
             progress.set_postfix_str(case.title[:50])
             try:
-                outcome.results.append(measure(case, options.settings))
+                record.results.append(measure(case, options.settings))
             except Exception as error:  # One bad case must not cost a long run its other results.
                 progress.write(f"FAILED {_label(case)}\n{traceback.format_exc()}")
-                outcome.failures[_label(case)] = traceback.format_exception_only(error)[0].splitlines()[0]
-    return outcome
-
-
-def _publish(stem: str, suite: Suite, outcome: Outcome, options: Options) -> None:
-    device, results = options.settings.device, outcome.results
-    bandwidth = copy_bandwidth(device)
-    hardware = (
-        torch.cuda.get_device_name(device)
-        if options.on_gpu
-        else f"CPU, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
-    )
-    machine = f"{hardware}, torch {torch.__version__}, copy at {bandwidth / 1e9:.0f} GB/s"
-    sections = [f"## {suite.description}", machine, render(results)]
-    if suite.remarks and results:
-        sections.append(suite.remarks(results))
-    sections += [f"FAILED {label}: {error}" for label, error in outcome.failures.items()]
-    text = "\n\n".join(filter(None, sections)) + "\n"
-    record = {
-        "hardware": hardware,
-        "info": info.report(),
-        "copy_bytes_per_second": bandwidth,
-        "options": asdict(options),
-        "summary": [asdict(summary) for summary in summarize(results)],
-        **asdict(outcome),
-    }
-    print(f"\n{text}")
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / f"{stem}.md").write_text(text, encoding="utf-8")
-    (options.out / f"{stem}.json").write_text(json.dumps(record, indent=1, default=str))
-    if any(result.peers for result in results):
-        suite.plot(results, f"{suite.description}\n{machine}", options.out / f"{stem}.png")
-    print(f"Wrote {options.out / stem}.*")
+                record.failures[_label(case)] = traceback.format_exception_only(error)[0].splitlines()[0]
+            record.write()
+            # After a kernel's fault this raises, and leaves to --resume the cases that would all fail here.
+            synchronize(options.settings.device)
+    return record

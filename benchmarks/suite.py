@@ -20,6 +20,9 @@ class Options:
     indices: Sequence[int]
     avx2: bool
     out: Path
+    largest_first: bool
+    resume: bool
+    plot: bool
 
     @property
     def on_gpu(self) -> bool:

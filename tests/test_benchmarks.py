@@ -73,6 +73,27 @@ def test_a_wrong_case_fails_the_run_and_spares_the_others(tmp_path, monkeypatch)
     assert [result["name"] for result in record["results"]] == ["squares"]
 
 
+def test_results_are_written_as_they_come_and_a_later_run_goes_on_from_them(tmp_path, monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    def use(*cases):
+        monkeypatch.setitem(suites.SUITES, "dropins", Suite("", lambda _: cases, plot=None))
+
+    small, large = case_with(squares), replace(case_with(squares), shape=(2000,))
+    use(replace(small, build=interrupt), large)
+    with pytest.raises(KeyboardInterrupt):
+        run_suite(tmp_path, "dropins", "--largest-first")
+    (first,) = json.loads((tmp_path / "dropins-cpu.json").read_text())["results"]
+    table = (tmp_path / "dropins-cpu.md").read_text()
+    assert "squares 2000" in table and "Only 1 of 2 cases" in table
+
+    use(small, replace(large, build=lambda: pytest.fail("measured twice")))
+    status, record = run_suite(tmp_path, "dropins", "--resume", "--no-plot")
+    assert (status, record["results"][0], record["results"][1]["title"]) == (0, first, "squares 1000")
+    assert "Only" not in (tmp_path / "dropins-cpu.md").read_text()
+
+
 def test_contenders_take_turns():
     order = []
     timers = [lambda _, name=name: order.append(name) or 1.0 for name in "abc"]

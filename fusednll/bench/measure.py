@@ -1,4 +1,4 @@
-"""Measures one case: agreement first, then time, memory and bandwidth."""
+"""Measures one case: agreement first, then time, memory, graph replay and bandwidth."""
 
 import gc
 import itertools
@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 
+from fusednll.bench import replay
 from fusednll.bench.agreement import check_agreement, tolerance_for
 from fusednll.bench.bandwidth import BEYOND_CACHE_BYTES, copy_bandwidth
 from fusednll.bench.contest import Case, Contender, Outputs, Step
@@ -25,7 +27,19 @@ class Score:
     extra_bytes: int
     """The peak beyond the loss and the gradients themselves."""
     bandwidth_share: float | None
-    """Reading each input and writing each output once in the median time, over copy bandwidth."""
+    """Reading each input and writing each output once in the median time, over copy bandwidth.
+
+    On a GPU that time is the replay's.
+    """
+    replay: Timing | None = None
+    """The same call replayed from a CUDA graph."""
+    not_captured: str = ""
+    """Why a GPU has no replay."""
+
+    @staticmethod
+    def from_dict(fields: dict[str, Any]) -> "Score":
+        timings = {name: Timing(**fields[name]) for name in ("timing", "replay") if fields[name]}
+        return Score(**fields | timings)
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,19 @@ class Result:
         """How many times faster `ours` is than `peer`, or than the fastest peer."""
         rivals = [self.peers[peer]] if peer else self.peers.values()
         return min(rival.timing.median for rival in rivals) / self.ours[ours].timing.median
+
+    def replay_speedup(self, ours: str, peer: str) -> float | None:
+        mine, theirs = self.ours[ours].replay, self.peers[peer].replay
+        return theirs.median / mine.median if mine and theirs else None
+
+    @staticmethod
+    def from_dict(fields: dict[str, Any]) -> "Result":
+        """The inverse of `dataclasses.asdict`."""
+        sides: dict[str, Any] = {
+            side: {name: Score.from_dict(score) for name, score in fields[side].items()}
+            for side in ("ours", "peers")
+        }
+        return Result(**fields | sides)
 
 
 class _Runner:
@@ -76,7 +103,7 @@ class _Runner:
 
 
 def measure(case: Case, settings: Settings) -> Result:
-    """Raises `DisagreementError`, before any timing, if a contender is wrong."""
+    """Raises `DisagreementError` if a contender is wrong."""
     # Each case compiles afresh for its own shapes, and inherits neither guards nor tensors from the last.
     torch.compiler.reset()
     gc.collect()
@@ -88,18 +115,23 @@ def measure(case: Case, settings: Settings) -> Result:
     runners = [_Runner(each, contest.lead_in_calls, settings.device) for each in (*contest.ours, *peers)]
 
     estimates = [warm_up(runner.time) for runner in runners]
-    output_bytes = _check_outputs(runners, contest.reference)
+    reference = cache(contest.reference)
+    # Checked once warm, since that is the path to be timed.
+    output_bytes = [_check(runner.contender, runner.first_outputs(), reference) for runner in runners]
     timings = time_in_turns([runner.time for runner in runners], estimates, settings.seconds)
+    peaks = [runner.peak_bytes() for runner in runners]
+    # Last, because a capture empties the allocator's cache.
+    replays, obstacles = _time_replays([runner.contender for runner in runners], reference, settings)
 
     scores = {}
-    for runner, timing, written in zip(runners, timings, output_bytes, strict=True):
-        batch = runner.contender.batches[0]
+    for runner, timing, peak, written in zip(runners, timings, peaks, output_bytes, strict=True):
+        name, batch = runner.contender.name, runner.contender.batches[0]
         moved = written + sum(t.nbytes for t in (*batch.tensors, batch.upstream) if t is not None)
         share = None
-        if case.streams_its_inputs and moved >= BEYOND_CACHE_BYTES:
-            share = moved / timing.median / copy_bandwidth(settings.device)
-        peak = runner.peak_bytes()
-        scores[runner.contender.name] = Score(timing, peak, max(0, peak - written), share)
+        if case.streams_its_inputs and moved >= BEYOND_CACHE_BYTES and name not in obstacles:
+            share = moved / replays.get(name, timing).median / copy_bandwidth(settings.device)
+        extra = max(0, peak - written)
+        scores[name] = Score(timing, peak, extra, share, replays.get(name), obstacles.get(name, ""))
     return Result(
         case.group,
         case.name,
@@ -110,12 +142,28 @@ def measure(case: Case, settings: Settings) -> Result:
     )
 
 
-def _check_outputs(runners: Sequence[_Runner], reference: Step) -> list[int]:
-    """Checks the warmed-up contenders, whose path is the one to be timed. Returns their outputs' bytes."""
-    expected = cache(reference)
-    sizes = []
-    for runner in runners:
-        batch, outputs = runner.contender.batches[0], runner.first_outputs()
-        check_agreement(runner.contender.name, outputs, expected(batch), tolerance_for(batch.tensors))
-        sizes.append(sum(output.nbytes for output in outputs))
-    return sizes
+def _check(contender: Contender, outputs: Outputs, reference: Step, remark: str = "") -> int:
+    """Checks the outputs for the contender's first batch, and returns their bytes."""
+    batch = contender.batches[0]
+    check_agreement(contender.name + remark, outputs, reference(batch), tolerance_for(batch.tensors))
+    return sum(output.nbytes for output in outputs)
+
+
+def _time_replays(
+    contenders: Sequence[Contender], reference: Step, settings: Settings
+) -> tuple[dict[str, Timing], dict[str, str]]:
+    """By name: the timings of those that can be captured, and why the others cannot."""
+    graphs, obstacles = {}, {}
+    for contender in contenders if replay.has_graphs(settings.device) else ():
+        try:
+            graphs[contender.name] = graph = replay.capture(contender, settings.device)
+        except replay.CaptureError as error:
+            obstacles[contender.name] = str(error)
+        else:
+            graph.launch()
+            _check(contender, graph.outputs, reference, ", replayed")
+    if not graphs:
+        return {}, obstacles
+    estimates = [warm_up(graph.time) * graph.calls for graph in graphs.values()]
+    timings = time_in_turns([graph.time for graph in graphs.values()], estimates, settings.seconds)
+    return dict(zip(graphs, timings, strict=True)), obstacles

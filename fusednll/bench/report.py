@@ -1,15 +1,21 @@
 """Results as Markdown tables."""
 
+import itertools
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from fusednll.bench.measure import Result, Score
+from fusednll.bench.timing import Timing
 
 _LEGEND = """\
 Times are medians ± half the interquartile range. (2.00x) means that {ours} is twice as fast.
 Extra MiB: peak memory beyond the loss and gradients, in the order of the columns.
 Of copy: each input read and each output written once, as a share of measured copy bandwidth."""
+_REPLAY_LEGEND = """\
+Graph replay: the device's time for a call, without the host's, in the order of the columns.
+"Of copy" is taken from it."""
+_REPLAY = "graph replay"
 
 
 @dataclass(frozen=True)
@@ -38,15 +44,16 @@ def peer_names(results: Iterable[Result]) -> list[str]:
 
 
 def summarize(results: Sequence[Result]) -> list[Summary]:
-    """Speed-ups over each peer, group by group."""
+    """Speed-ups over each peer, group by group. Replays are a group of their own."""
     summaries = []
     for group, rows in by_group(results).items():
-        for ours in our_names(rows):
-            for peer in peer_names(rows):
-                speedups = {row.title: row.speedup(ours, peer) for row in rows if peer in row.peers}
-                worst = min(speedups, key=speedups.__getitem__)
-                mean = statistics.geometric_mean(speedups.values())
-                summaries.append(Summary(group, ours, peer, mean, speedups[worst], worst))
+        for label, speedup in ((group, Result.speedup), (f"{group}, {_REPLAY}", Result.replay_speedup)):
+            for ours, peer in itertools.product(our_names(rows), peer_names(rows)):
+                met = [row for row in rows if ours in row.ours and peer in row.peers]
+                if speedups := {row.title: ratio for row in met if (ratio := speedup(row, ours, peer))}:
+                    worst = min(speedups, key=speedups.__getitem__)
+                    mean = statistics.geometric_mean(speedups.values())
+                    summaries.append(Summary(label, ours, peer, mean, speedups[worst], worst))
     return summaries
 
 
@@ -61,6 +68,8 @@ def render(results: Sequence[Result]) -> str:
         sections.append(markdown_table(header, rows))
     if results:
         sections.append(_LEGEND.format(ours=our_names(results)[0]))
+    if _tried_replay(results):
+        sections.append("\n".join([_REPLAY_LEGEND, *_obstacles(results)]))
     return "\n\n".join(sections)
 
 
@@ -75,29 +84,60 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(map(line, (header, rule, *rows)))
 
 
+def _scores(result: Result) -> dict[str, Score]:
+    return result.ours | result.peers
+
+
+def _tried_replay(results: Iterable[Result]) -> bool:
+    return any(score.replay or score.not_captured for row in results for score in _scores(row).values())
+
+
+def _obstacles(results: Iterable[Result]) -> list[str]:
+    scores = [each for result in results for each in _scores(result).items()]
+    return sorted({f"{name} not captured: {s.not_captured}" for name, s in scores if s.not_captured})
+
+
 def _group_table(group: str, results: Sequence[Result]) -> str:
-    ours, peers = our_names(results), peer_names(results)
+    ours, peers, replayed = our_names(results), peer_names(results), _tried_replay(results)
     rows = []
     for result in results:
         shares = [score.bandwidth_share for score in result.ours.values()]
-        scores = (*result.ours.values(), *result.peers.values())
         rows.append(
             [
                 result.title,
-                *(_time(result.ours[name]) for name in ours),
+                *(_time(result.ours[name].timing) if name in result.ours else "" for name in ours),
                 *(_peer_cell(result, ours[0], peer) for peer in peers),
-                " / ".join(f"{score.extra_bytes / 2**20:.1f}" for score in scores),
-                " / ".join(f"{share:.0%}" for share in shares if share is not None),
+                *([_replay_cell(result, ours[0])] if replayed else []),
+                " / ".join(f"{score.extra_bytes / 2**20:.1f}" for score in _scores(result).values()),
+                " / ".join(f"{share:.0%}" if share else "-" for share in shares) if any(shares) else "",
             ]
         )
-    return markdown_table([group, *ours, *peers, "extra MiB", "of copy"], rows)
+    header = [group, *ours, *peers, *([_REPLAY] if replayed else []), "extra MiB", "of copy"]
+    return markdown_table(header, rows)
 
 
 def _peer_cell(result: Result, ours: str, peer: str) -> str:
-    return f"{_time(result.peers[peer])} ({result.speedup(ours, peer):.2f}x)" if peer in result.peers else ""
+    if peer not in result.peers:
+        return ""
+    speedup = result.speedup(ours, peer) if ours in result.ours else None
+    return _time(result.peers[peer].timing) + _ratio(speedup)
 
 
-def _time(score: Score) -> str:
-    seconds = score.timing.median
-    value = f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
-    return f"{value} ±{score.timing.spread:.0%}"
+def _replay_cell(result: Result, ours: str) -> str:
+    parts = []
+    for name, score in _scores(result).items():
+        speedup = result.replay_speedup(ours, name) if ours in result.ours and name in result.peers else None
+        parts.append(_duration(score.replay.median) + _ratio(speedup) if score.replay else "not captured")
+    return " / ".join(parts)
+
+
+def _ratio(speedup: float | None) -> str:
+    return f" ({speedup:.2f}x)" if speedup else ""
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+
+
+def _time(timing: Timing) -> str:
+    return f"{_duration(timing.median)} ±{timing.spread:.0%}"
