@@ -40,7 +40,7 @@ def selection_of(job):
 
 def test_the_most_telling_stages_come_first_and_all_fit_in_two_runs(tmp_path):
     stages = Plan(tmp_path).stages(BACKENDS)
-    names = ["basics", "dropins", "workloads", "compile", "suite", "sanitizers"]
+    names = ["basics", "dropins", "workloads", "compile", "suite", "sanitizers", "check"]
     assert [stage.name for stage in stages] == names
     preparation = Plan(tmp_path).build().seconds + Plan(tmp_path).opening().seconds
     assert preparation + sum(stage.seconds for stage in stages) <= 2 * command.SECONDS < 2 * 600

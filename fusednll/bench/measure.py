@@ -38,7 +38,9 @@ class Score:
 
     @staticmethod
     def from_dict(fields: dict[str, Any]) -> "Score":
-        timings = {name: Timing(**fields[name]) for name in ("timing", "replay") if fields[name]}
+        timings: dict[str, Any] = {
+            name: Timing(**fields[name]) for name in ("timing", "replay") if fields[name]
+        }
         return Score(**fields | timings)
 
 

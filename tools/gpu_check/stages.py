@@ -10,7 +10,7 @@ PYTHON = (sys.executable, "-u")
 JOURNAL = "journal.jsonl"
 BACKENDS = ("cuda", "triton")
 
-_MANNERS = "tests/training/test_gpu_manners.py"
+_BASICS = ("tests/test_selfcheck.py", "tests/training/test_gpu_manners.py")
 _COMPILING = ("tests/training/test_compile.py", "tests/training/test_export.py")
 _USES_THE_GPU = "on_cuda or on_triton or on_reference or gpu"
 _SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
@@ -74,17 +74,20 @@ class Plan:
 
     def stages(self, backends: Sequence[str]) -> list[Stage]:
         """`backends` are those that opened."""
-        rest = [f"--ignore={file}" for file in (_MANNERS, *_COMPILING)]
+        rest = [f"--ignore={file}" for file in (*_BASICS, *_COMPILING)]
         sample = "on_reference and test_matches_eager_torch" if self.rehearse else _USES_THE_GPU
         compiling = ["-k", "test_strict_export or test_an_empty_batch"] if self.rehearse else []
         check = Job("check", [*PYTHON, "-m", "fusednll", "check"], complaint="FAILED .*")
         return [
-            Stage("basics", 90, [check, self._tests("manners", _MANNERS, needs_gpu=True)]),
+            Stage("basics", 90, [self._tests("basics", *_BASICS, needs_gpu=True)]),
             Stage("dropins", 80, [self._benchmark("dropins", backends, "--quick")]),
             Stage("workloads", 120, [self._benchmark("workloads", backends, "--largest-first")]),
             Stage("compile", 70, [self._tests("compile", *_COMPILING, *compiling)]),
             Stage("suite", 150, [self._tests("suite", *rest, "-k", sample)]),
             Stage("sanitizers", 100, [self._sanitizer(tool) for tool in _SANITIZERS]),
+            # The command itself begins with the CPU and compiles one kernel at a time, so it waits until
+            # "basics" has run its checks and cached their kernels.
+            Stage("check", 90, [check]),
         ]
 
     def _benchmark(self, suite: str, backends: Sequence[str], order: str) -> Job:
