@@ -28,7 +28,7 @@ class Parameter:
         if self.stays_in_range:
             return Wide.of(self.value)
         raw, log_floor = self.raw, math.log(self.floor) if self.floor else -math.inf
-        exponent = exponent_near(raw.clamp(min=log_floor) if self.floor else raw)
+        exponent = exponent_near(raw, log_floor)
         if self.link == "exp":
             mantissa = (raw - exponent).exp()
         else:  # Where it is scaled, softplus must still see a value at which it equals exp.

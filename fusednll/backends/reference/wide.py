@@ -14,9 +14,10 @@ def step(dtype: torch.dtype) -> float:
     return 64.0 if dtype is torch.float64 else 16.0
 
 
-def exponent_near(log: Tensor) -> Tensor:
+def exponent_near(log: Tensor, least: float = -math.inf) -> Tensor:
+    # One clamp for both jobs: ONNX's optimiser merges two in a row into an invalid graph.
     largest = torch.finfo(log.dtype).max
-    return (log.detach().clamp(-largest, largest) / step(log.dtype)).trunc() * step(log.dtype)
+    return (log.detach().clamp(max(least, -largest), largest) / step(log.dtype)).trunc() * step(log.dtype)
 
 
 def scaled(x: Tensor, exponent: Tensor) -> Tensor:
