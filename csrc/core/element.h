@@ -2,7 +2,7 @@
 // the family's formula, and the upstream gradient.
 #pragma once
 
-#include "core/family.h"
+#include "core/terms.h"
 
 namespace fusednll {
 
@@ -24,22 +24,6 @@ FUSEDNLL_INLINE void require_inside(V value, Domain domain, int slot, const Form
   if (any(F::kDropIn ? outside : outside & (abs(value) <= V::kHuge)))
     error = error_code(formula.family, slot);
 }
-
-template <class F, class V>
-FUSEDNLL_INLINE Parameter<V> link_parameter(const Formula& formula, int i, V raw,
-                                            Memo<typename V::Scalar> memo) {
-  if (F::kDropIn) return {raw, {}, memo};
-  const Link link = formula.links[i];
-  return {raw,
-          {link == Link::kExp, link == Link::kSoftplus, formula.has_floor(i), formula.has_small_floor(i),
-           formula.floors[i]},
-          memo};
-}
-
-template <class F, class T>
-struct Memos {
-  Memo<T> of_parameter[F::kParameters];
-};
 
 // `load(slot)` gives a pack of a source, and `store(output, pack)` takes each wanted output.
 // Returns false, with nothing stored, if `detours` missed one.
@@ -92,12 +76,7 @@ FUSEDNLL_INLINE bool evaluate_pack(const Formula& formula, V gradient_scale, Loa
     }
   }
 
-  Parameter<V> parameters[F::kParameters];
-  FUSEDNLL_UNROLL
-  for (int i = 0; i < F::kParameters; ++i) {
-    parameters[i] = link_parameter<F>(formula, i, inputs[i], memos.of_parameter[i]);
-  }
-  Terms<V, F::kInputs> terms = F::terms(parameters, inputs[kTarget], formula, detours);
+  Terms<V, F::kInputs> terms = terms_of<F>(formula, inputs, memos, detours);
   if (FUSEDNLL_RARELY(detours.missed_one())) return false;
 
   const auto store_kept = [&](int output, V term) FUSEDNLL_INLINE_LAMBDA {

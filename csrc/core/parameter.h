@@ -14,7 +14,7 @@ template <class V>
 struct Parameter {
   V raw, value, slope;
   Linking<V> link;
-  bool is_exp_of_raw;
+  bool is_linked, is_exp_of_raw;
   Memo<typename V::Scalar> memo;
 
   Parameter() = default;
@@ -24,9 +24,10 @@ struct Parameter {
         value(raw),
         slope(1),
         link(linking),
+        is_linked(link.is_exp || link.is_softplus),
         is_exp_of_raw(link.is_exp && !link.has_floor),
         memo(terms) {
-    if (!link.is_exp && !link.is_softplus) return;
+    if (!is_linked) return;
     slope = recall(kSlope, [&]() FUSEDNLL_INLINE_LAMBDA {
       const Linked<V> both = linked(raw, link);
       value = both.value;
@@ -41,7 +42,7 @@ struct Parameter {
     return recall(kCommonTerms + number, compute);
   }
 
-  FUSEDNLL_INLINE V inverse() const { return recall(kInverse, FUSEDNLL_LAZY(1 / value)); }
+  FUSEDNLL_INLINE V inverse() const { return recall(kInverse, FUSEDNLL_LAZY(reciprocal(value))); }
 
   FUSEDNLL_INLINE V log() const {
     return is_exp_of_raw ? raw : recall(kLog, FUSEDNLL_LAZY(linked_log(raw, value, link)));

@@ -103,6 +103,8 @@ struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
   static FUSEDNLL_INLINE bool any(Bool a) {
 #if defined(__AVX2__)
     return _mm256_movemask_epi8(bit_cast<__m256i>(a));
+#elif defined(__SSE2__)
+    return _mm_movemask_epi8(bit_cast<__m128i>(a));
 #else
     const auto halves = bit_cast<Vector<uint64_t>>(a);
     return halves[0] | halves[1];

@@ -32,21 +32,12 @@ struct laplace : Family</*parameters=*/2> {
     const V pull = select(error == 0, 0, select(error < 0, -inverse_scale, inverse_scale));
     const V ratio = abs(error) * inverse_scale;
     const auto extreme = overflows(ratio + scale.value);
-    V distance{};
-    if (formula.wants_loss()) {
-      distance = ratio;
-    }
-    V loc_gradient{};
-    if (formula.wants_gradient(kLoc)) {
-      loc_gradient = -pull * loc.slope;
-    }
+    V distance = ratio;
+    V loc_gradient = -pull * loc.slope;
+    V target_gradient = pull;
     V scale_gradient{};
     if (formula.wants_gradient(kScale)) {
       scale_gradient = (1 - ratio) * scale.log_slope();
-    }
-    V target_gradient{};
-    if (formula.wants_gradient(kTarget)) {
-      target_gradient = pull;
     }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
       const WideParameter<V> wide_loc = loc.wide();

@@ -40,10 +40,12 @@ struct negative_binomial : Family</*parameters=*/3> {
     // Beyond these bounds the remainders no longer change, and the other terms are redone.
     const V r = at_most(at_least(concentration.value, V::kTiny), V::kHuge / 4);
     const V n = r + y;
-    const V inverse_total = 1 / (r + m);
+    const V inverse_total = reciprocal(r + m);
     const V p = r * inverse_total;
     const V share = m * inverse_total;
     const V y_or_1 = select(y == 0, 1, y);
+    // digamma(y + 1) - digamma(n) + log(1 + r / m)
+    const V sum_of_y = y + 1;
     const V least_factor = formula.has(kExposure) ? at_most(m, at_most(mean.value, exposure.value)) : m;
     const auto extreme = far_apart(at_most(least_factor, at_most(r, y_or_1)), n + m);
     Log1p<V> log_a{};
@@ -55,7 +57,7 @@ struct negative_binomial : Family</*parameters=*/3> {
     V inverse_n1{}, at_n{};
     if (formula.wants_gradient(kConcentration) || formula.wants_gradient(kTarget)) {
       // The digammas are taken one step up, where their remainders are small.
-      inverse_n1 = 1 / (n + 1);
+      inverse_n1 = reciprocal(n + 1);
       at_n = digamma_remainder(inverse_n1);
     }
     V lgamma_remainders{}, exact{};
@@ -67,7 +69,7 @@ struct negative_binomial : Family</*parameters=*/3> {
       lgamma_remainders = fma(0.5, quick_log(bases), rests);
       const V lgammas = log(fma(y, inverse_r, 1)) + lgamma_remainders;
       // log(m (r + x) / (x (r + m))), for x > 0.
-      const V inverse_x = 1 / y_or_1;
+      const V inverse_x = reciprocal(y_or_1);
       const V total = fma(
           -r, log_a.value,
           select(y == 0, 0,
@@ -77,7 +79,8 @@ struct negative_binomial : Family</*parameters=*/3> {
     V digamma_remainders{}, r_gradient{};
     if (formula.wants_gradient(kConcentration)) {
       const V step = y * inverse_n1 * inverse_r;
-      const V digamma_remainder_2 = concentration.once(1, FUSEDNLL_LAZY(digamma_remainder(1 / (r + 1))));
+      const V digamma_remainder_2 =
+          concentration.once(1, FUSEDNLL_LAZY(digamma_remainder(reciprocal(r + 1))));
       digamma_remainders = r * (log1p(step, 1 + step).value + (digamma_remainder_2 - at_n));
       // r (digamma(r) - digamma(n) + log(1 + m / r) + a - 1), with the logarithms merged.
       const V log_r_gradient = fma(r, log_a.shortfall, digamma_remainders) - y / n;
@@ -85,12 +88,10 @@ struct negative_binomial : Family</*parameters=*/3> {
     }
     V from_y_to_n{}, exact_y_gradient{};
     if (formula.wants_gradient(kTarget)) {
-      from_y_to_n = digamma_remainder(1 / (y + 1)) - at_n;
-      // digamma(y + 1) - digamma(n) + log(1 + r / m)
-      const V sum_of_y = y + 1;
-      const V inverse_x = 1 / sum_of_y;
-      const V y_slope =
-          from_y_to_n + 1 / n - log1p(p * (m - sum_of_y) * inverse_x, share * fma(r, inverse_x, 1)).value;
+      from_y_to_n = digamma_remainder(reciprocal(y + 1)) - at_n;
+      const V inverse_x = reciprocal(sum_of_y);
+      const V y_slope = from_y_to_n + reciprocal(n) -
+                        log1p(p * (m - sum_of_y) * inverse_x, share * fma(r, inverse_x, 1)).value;
       exact_y_gradient = y_slope;
     }
     V mean_gradient{};

@@ -54,7 +54,9 @@ struct normal_std : Family</*parameters=*/2> {
       const V ratio = error * inverse_std;
       pull = ratio * inverse_std;
       half_square = 0.5 * ratio * ratio;
-      extreme = overflows(abs(pull) + std.value);
+      // A link's slope may bring an overflowed pull back.
+      const V largest = loc.is_linked ? half_square + abs(pull) : half_square;
+      extreme = overflows(largest + std.value);
       if (formula.wants_loss()) {
         const V log_std = std.log();
         normaliser = formula.constant == Constant::kExact ? log_std + kLog2Pi / 2 : log_std;
@@ -63,28 +65,20 @@ struct normal_std : Family</*parameters=*/2> {
         emphasis = 1;
       }
     }
+    V misfit = half_square;
+    V loc_gradient = -pull * loc.slope;
+    V y_gradient = pull;
     V spread_gradient{};
     if (formula.wants_gradient(kStd)) {
       const V log_gradient = fma(-2, half_square, emphasis);
       spread_gradient = log_gradient * std.log_slope();
     }
-    V misfit{};
-    if (formula.wants_loss()) {
-      misfit = half_square;
-    }
-    V loc_gradient{};
-    if (formula.wants_gradient(kLoc)) {
-      loc_gradient = -pull * loc.slope;
-    }
-    V y_gradient{};
-    if (formula.wants_gradient(kTarget)) {
-      y_gradient = pull;
-    }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
       Wide<V> wide_emphasis{};
       if (formula.is_positive(kBeta)) {
         const V beta = V(formula.options[kBeta]);
-        wide_emphasis = wide_exp(2 * beta * std.log());
+        const V log_std = std.log();
+        wide_emphasis = wide_exp(2 * beta * log_std);
       } else {
         wide_emphasis = Wide<V>{1, 0};
       }

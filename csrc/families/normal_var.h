@@ -34,58 +34,49 @@ struct normal_var : Family</*parameters=*/2> {
     V pull{}, half_square{}, normaliser{}, emphasis{};
     if (formula.is_positive(kBeta)) {
       const V beta = V(formula.options[kBeta]);
-      const V product_of_log_var = 0.5 * var.log();
+      const V log_std = 0.5 * var.log();
       const V precision = var.once(1, [&]() FUSEDNLL_INLINE_LAMBDA {
         // emphasis / var is taken as one power of the variance, since its two factors may over- and
         // underflow.
-        return exp(2 * (beta - 1) * product_of_log_var);
+        return exp(2 * (beta - 1) * log_std);
       });
       pull = error * precision;
       extreme = overflows(abs(pull)) | (precision < V::kTiny);
       half_square = 0.5 * pull * error;
       if (formula.wants_loss() || formula.wants_gradient(kVar)) {
-        emphasis = var.once(0, FUSEDNLL_LAZY(exp(2 * beta * product_of_log_var)));
+        emphasis = var.once(0, FUSEDNLL_LAZY(exp(2 * beta * log_std)));
         if (formula.wants_loss()) {
-          normaliser =
-              (formula.constant == Constant::kExact ? product_of_log_var + kLog2Pi / 2 : product_of_log_var) *
-              emphasis;
+          normaliser = (formula.constant == Constant::kExact ? log_std + kLog2Pi / 2 : log_std) * emphasis;
         }
       }
     } else {
       pull = error * var.inverse();
       half_square = 0.5 * pull * error;
-      extreme = overflows(abs(pull) + var.value);
+      // A link's slope may bring an overflowed pull back.
+      const V largest = loc.is_linked ? half_square + abs(pull) : half_square;
+      extreme = overflows(largest + var.value);
       if (formula.wants_loss()) {
-        const V product_of_log_var = 0.5 * var.log();
-        normaliser =
-            formula.constant == Constant::kExact ? product_of_log_var + kLog2Pi / 2 : product_of_log_var;
+        const V log_std = 0.5 * var.log();
+        normaliser = formula.constant == Constant::kExact ? log_std + kLog2Pi / 2 : log_std;
       }
       if (formula.wants_gradient(kVar)) {
         emphasis = 1;
       }
     }
+    V misfit = half_square;
+    V loc_gradient = -pull * loc.slope;
+    V y_gradient = pull;
     V spread_gradient{};
     if (formula.wants_gradient(kVar)) {
       const V log_gradient = fma(0.5, emphasis, -half_square);
       spread_gradient = log_gradient * var.log_slope();
     }
-    V misfit{};
-    if (formula.wants_loss()) {
-      misfit = half_square;
-    }
-    V loc_gradient{};
-    if (formula.wants_gradient(kLoc)) {
-      loc_gradient = -pull * loc.slope;
-    }
-    V y_gradient{};
-    if (formula.wants_gradient(kTarget)) {
-      y_gradient = pull;
-    }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
       Wide<V> wide_emphasis{};
       if (formula.is_positive(kBeta)) {
         const V beta = V(formula.options[kBeta]);
-        wide_emphasis = wide_exp(2 * beta * (0.5 * var.log()));
+        const V log_std = 0.5 * var.log();
+        wide_emphasis = wide_exp(2 * beta * log_std);
       } else {
         wide_emphasis = Wide<V>{1, 0};
       }

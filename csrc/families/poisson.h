@@ -94,7 +94,7 @@ struct poisson : Family</*parameters=*/2> {
         // At n = max(y, 1), and with no remainder, it is torch's approximation wherever y > 1.
         const V n = formula.constant == Constant::kExact ? y + 1 : at_least(y, 1);
         const V log_n = quick_log(n);
-        const V inverse_n = 1 / n;
+        const V inverse_n = reciprocal(n);
         V log_q{}, misfit{};
         if (rate.is_exp_of_raw && !formula.has(kExposure)) {
           // Saves a division and a logarithm. log(mean) must be the input, so that rounding moves that.

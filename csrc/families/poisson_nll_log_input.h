@@ -46,7 +46,7 @@ struct poisson_nll_log_input : Family</*parameters=*/1> {
         // Saves a division and a logarithm. log(mean) must be the input, so that rounding moves that.
         const V log_q = x - log_n;
         if (formula.wants_gradient(kTarget)) {
-          const V inverse_n = 1 / n;
+          const V inverse_n = reciprocal(n);
           y_gradient = select(y > 1, 0.5 * inverse_n, 0) - log_q;
         }
         if (formula.wants_loss()) {

@@ -56,7 +56,7 @@ struct poisson_nll_rate_input : Family</*parameters=*/1> {
           loss = select(y > 1, leading - eps, fma(-y, log_q, x));
         }
         if (formula.wants_gradient(kTarget)) {
-          const V inverse_n = 1 / n;
+          const V inverse_n = reciprocal(n);
           y_gradient = select(y > 1, 0.5 * inverse_n, 0) - log_q;
         }
       } else {

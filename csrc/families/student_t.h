@@ -45,7 +45,7 @@ struct student_t : Family</*parameters=*/3> {
     V rest{};
     if (formula.wants_gradient(kDf) || formula.wants_gradient(kLoc) || formula.wants_gradient(kScale) ||
         formula.wants_gradient(kTarget)) {
-      rest = 1 / (1 + w);
+      rest = reciprocal(1 + w);
     }
     Log1p<V> tail{};
     V u{};

@@ -45,7 +45,8 @@ struct PortableLane {
   static constexpr int kMantissaBits = Format<T>::kMantissaBits, kBias = Format<T>::kBias;
   static constexpr T kIntegerStep = T(Bits(1) << kMantissaBits);  // From here on, floats are 1 apart.
 
-  // A target with a special function unit also supplies `divide`, `exp` and `quick_log`, for whole packs.
+  // A target with a special function unit also has `divide`, `reciprocal`, `exp` and `quick_log` of whole
+  // packs.
   static constexpr bool kHasFunctionUnit = false;
 
   static FUSEDNLL_INLINE Raw splat(T x) { return x - Raw{}; }

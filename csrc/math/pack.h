@@ -70,6 +70,13 @@ struct PackOf<LaneType, std::integer_sequence<int, i...>> {
       FUSEDNLL_EACH(V, a.part[i] / b.part[i]);
     }
   }
+  friend FUSEDNLL_INLINE V reciprocal(V x) {
+    if constexpr (Lane::kHasFunctionUnit) {
+      return Lane::reciprocal(x);
+    } else {
+      return 1 / x;
+    }
+  }
   friend FUSEDNLL_INLINE V fma(V a, V b, V c) {
     FUSEDNLL_EACH(V, Lane::fma(a.part[i], b.part[i], c.part[i]));
   }

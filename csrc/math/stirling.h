@@ -44,14 +44,14 @@ FUSEDNLL_INLINE V half_step_remainder_slope(V u) {
 template <class V>
 FUSEDNLL_INLINE V log_factorial(V x) {
   const V n = x + 1;
-  return fma(x + 0.5, log(n), -n) + (kLog2Pi / 2 + stirling_remainder(1 / n));
+  return fma(x + 0.5, log(n), -n) + (kLog2Pi / 2 + stirling_remainder(reciprocal(n)));
 }
 
 // digamma(x + 1), for x >= 0.
 template <class V>
 FUSEDNLL_INLINE V log_factorial_slope(V x) {
   const V n = x + 1;
-  return log(n) + digamma_remainder(1 / n);
+  return log(n) + digamma_remainder(reciprocal(n));
 }
 
 // For x >= 0, lgamma(x + 1) = x log x - x + log(2 pi base) / 2 + remainder, with this base >= 1.
@@ -64,7 +64,7 @@ FUSEDNLL_INLINE V factorial_base(V x) {
 template <class V>
 FUSEDNLL_INLINE V factorial_remainder(V x) {
   const V base = factorial_base(x);
-  const V rest = stirling_remainder(1 / base) - select(x < 1, V(1), V(0));
+  const V rest = stirling_remainder(reciprocal(base)) - select(x < 1, V(1), V(0));
   const auto fractional = (x > V::kTiny) & (x < 1);
   V result = rest;
   if (any(fractional)) {

@@ -39,19 +39,20 @@ def normal_var(loc: Parameter, var: Parameter, y: Value, beta: Option, constant:
 def _normal(
     loc: Parameter, spread: Parameter, y: Value, beta: Option, constant: Constant, is_variance: bool
 ) -> Terms:
-    def log_std() -> Value:
-        return 0.5 * spread.log if is_variance else spread.log
+    def take_log() -> Value:
+        log_std = 0.5 * spread.log if is_variance else spread.log
+        return log_std
 
     error = y - loc.value
     # pull = error / var and half_square = error^2 / (2 var), each times the emphasis, as is the normaliser.
     pull, half_square, normaliser, emphasis, extreme = branch(
         beta.is_positive,
-        _emphasised(error, log_std(), beta.value, constant),
-        _plain(error, log_std(), spread, constant, is_variance),
+        _emphasised(error, take_log(), beta.value, constant),
+        _plain(error, take_log(), loc, spread, constant, is_variance),
     )
     log_gradient = fma(0.5, emphasis, -half_square) if is_variance else fma(-2, half_square, emphasis)
 
-    wide_emphasis = branch(beta.is_positive, wide_exp(2 * beta.value * log_std()), ONE)
+    wide_emphasis = branch(beta.is_positive, wide_exp(2 * beta.value * take_log()), ONE)
     misfit, loc_gradient, spread_gradient, y_gradient = rarely(
         extreme,
         _out_of_range(loc, spread, y, wide_emphasis, is_variance),
@@ -60,11 +61,15 @@ def _normal(
     return Terms(normaliser + misfit, (loc_gradient, spread_gradient, y_gradient))
 
 
-def _plain(error: Value, log_std: Value, spread: Parameter, constant: Constant, is_variance: bool) -> _Side:
+def _plain(
+    error: Value, log_std: Value, loc: Parameter, spread: Parameter, constant: Constant, is_variance: bool
+) -> _Side:
     ratio = error * spread.inverse
     pull = ratio if is_variance else ratio * spread.inverse
     half_square = 0.5 * ratio * (error if is_variance else ratio)
-    return pull, half_square, _normaliser(log_std, constant), 1, overflows(abs(pull) + spread.value)
+    # A link's slope may bring an overflowed pull back.
+    largest = branch(loc.is_linked, half_square + abs(pull), half_square)
+    return pull, half_square, _normaliser(log_std, constant), 1, overflows(largest + spread.value)
 
 
 def _emphasised(error: Value, log_std: Value, beta: Value, constant: Constant) -> _Side:

@@ -40,6 +40,7 @@ class Parameter:
         self._linked = links.linked(self._raw, self._link)
         # Off for an optional parameter that was left out, whose value is 1.
         self.is_present = make(Flag, "is_present", detail=slot)
+        self.is_linked = self._member("is_linked", self._link.is_exp | self._link.is_softplus)
         self.is_exp_of_raw = self._member("is_exp_of_raw", self._link.is_exp & ~self._link.has_floor)
 
     def _member(self, name: str, definition: Expression) -> Any:

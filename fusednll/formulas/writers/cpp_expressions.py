@@ -162,6 +162,12 @@ class Writer:
             return self._spell_leaf(node)
         if operation == "call" and node.detail.symbol:
             operation = node.detail.symbol
+        if (
+            operation == "/"
+            and (operands[0].operation, operands[0].detail) == ("number", 1)
+            and not self._is_scalar(operands[1])
+        ):
+            return f"reciprocal({self.text(operands[1])})", _ATOM
         if operation in ("&", "|"):
             symbol = operation * 2 if isinstance(node, Flag) else operation
             return f" {symbol} ".join(self.text(x, _UNARY) for x in operands), _RANKS["<"]

@@ -54,7 +54,7 @@ class Scheduler:
                 self.choices.add(node)
                 variables.add(node)
             # Testing what is wanted does not pay in a detour, nor for a little arithmetic.
-            if outer is not None or (len(need.outputs) > 1 and self._is_quick(node)):
+            if outer is not None or self._is_quick(node):
                 self.places[node] = Place(Need(self.outputs, need.flags), scopes)
 
     def _has_long_side(self, node: Expression, scopes: tuple[object, ...]) -> bool:
