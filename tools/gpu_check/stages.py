@@ -77,7 +77,7 @@ class Plan:
         rest = [f"--ignore={file}" for file in (*_BASICS, *_COMPILING)]
         sample = "on_reference and test_matches_eager_torch" if self.rehearse else _USES_THE_GPU
         compiling = ["-k", "test_strict_export or test_an_empty_batch"] if self.rehearse else []
-        check = Job("check", [*PYTHON, "-m", "fusednll", "check"], complaint="FAILED .*")
+        check = Job("check", [*PYTHON, "-m", "fusednll", "check"], needs_gpu=True, complaint="FAILED .*")
         return [
             Stage("basics", 90, [self._tests("basics", *_BASICS, needs_gpu=True)]),
             Stage("dropins", 80, [self._benchmark("dropins", backends, "--quick")]),
