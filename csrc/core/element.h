@@ -48,7 +48,6 @@ FUSEDNLL_INLINE bool evaluate_pack(const Formula& formula, V gradient_scale, Loa
     if (formula.has(kMask)) kept = kept & (load(kMask) != 0);
     if (formula.ignore_nan) kept = kept & (inputs[kTarget] == inputs[kTarget]);
     // A dropped element gets harmless values, which raise no error and take no slow path.
-    weight = select(kept, weight, 0);
     FUSEDNLL_UNROLL
     for (int i = 0; i < F::kInputs; ++i) inputs[i] = select(kept, inputs[i], F::domain(i).stand_in);
   }
@@ -60,6 +59,7 @@ FUSEDNLL_INLINE bool evaluate_pack(const Formula& formula, V gradient_scale, Loa
     return (F::domain(i).has_low() || F::domain(i).has_high()) &&
            (F::kDropIn || i == kTarget || formula.links[i] == Link::kIdentity);
   };
+  if (weighted && formula.has(kWeight)) weight = select(kept, weight, 0);
   V margin = weighted ? at_most(V(0), weight) : 0;
   bool has_bounds = weighted;
   FUSEDNLL_UNROLL

@@ -4,7 +4,7 @@
 #ifdef __CUDACC__
 #define FUSEDNLL_INLINE __host__ __device__ __forceinline__
 #define FUSEDNLL_INLINE_LAMBDA
-#define FUSEDNLL_SELDOM FUSEDNLL_INLINE
+#define FUSEDNLL_SELDOM __host__ __device__ inline __noinline__
 #else
 #define FUSEDNLL_INLINE inline __attribute__((always_inline))
 #define FUSEDNLL_INLINE_LAMBDA __attribute__((always_inline))

@@ -24,6 +24,9 @@ struct Memo {
 
   template <class V, class Compute>
   FUSEDNLL_INLINE V recall(int term, Compute compute) const {
+#ifdef __CUDACC__
+    return compute();  // A GPU's compiler lifts such terms out of the loop by itself.
+#else
     if (known >> term & 1) return V::load(values + term * kPitch);
     const V result = compute();
     if (recorded) {
@@ -31,6 +34,7 @@ struct Memo {
       *recorded |= 1u << term;
     }
     return result;
+#endif
   }
 };
 

@@ -34,20 +34,37 @@ struct Arguments {
       const uint64_t step = access.spacing * access.size;
       return row_start + first * step + further * step;
     } else {
-      const int word = access.axes + (access.row_axes ? 3 * access.row_axes - 2 : 0);
       return row_start +
-             uint64_t(offset(word, access.column_axes, access.spacing, first + further)) * access.size;
+             uint64_t(offset(column_words(access), access.column_axes, access.spacing, first + further)) *
+                 access.size;
     }
   }
 
+  // How many of the columns from `first` on come before the innermost run that `last` is in. May be negative.
+  template <class Access>
+  __device__ __forceinline__ int32_t before_run_of(Access access, Index first, Index last) const {
+    const Index start = quotient(column_words(access), last) * (*this)[access.straddled];
+    return sizeof(Index) == 4 || start > first ? start - first : 0;
+  }
+
  private:
+  template <class Access>
+  static __device__ __forceinline__ int column_words(Access access) {
+    return access.axes + (access.row_axes ? 3 * access.row_axes - 2 : 0);
+  }
+
+  // By the size of the axis whose words start at `word`.
+  __device__ __forceinline__ Index quotient(int word, Index index) const {
+    return high_product(index, (*this)[word + 1]) >> static_cast<uint32_t>(words[word + 2]);
+  }
+
   // Terms may wrap around, but their sum does not.
   __device__ __forceinline__ Index offset(int word, int axes, int spacing, Index index) const {
     if (axes == 0) return 0;
     Index offset = index * (spacing == gpu::kAnySpacing ? (*this)[word] : Index(spacing));
     FUSEDNLL_UNROLL
     for (int axis = 1; axis < axes; ++axis, word += 3) {
-      index = high_product(index, (*this)[word + 1]) >> static_cast<uint32_t>(words[word + 2]);
+      index = quotient(word, index);
       offset += index * (*this)[word + 3];
     }
     return offset;
@@ -77,32 +94,43 @@ __device__ __forceinline__ T read_one(Access access, const char* from) {
 }
 
 template <class T, class Index, class Access, int N>
-__device__ __forceinline__ Pack<Lane<T>, N> read_pack(Arguments<Index> arguments, Access access,
-                                                      char* row_start, Columns<Index, N> columns) {
+__device__ __forceinline__ void read_pack(Arguments<Index> arguments, Access access, char* row_start,
+                                          Columns<Index, N> columns, T* pack) {
   const int length = N == 1 ? 1 : access.run, part = length == 1 ? 0 : access.part;
   auto run = run_of<(N > 1)>(access);
-  Pack<Lane<T>, N> pack;
   FUSEDNLL_UNROLL
   for (int i = 0; i < N; ++i) {
     if (i % length == 0) {
-      run.load(arguments.address(access, row_start, columns.first, columns.past_first(i)) +
-               (access.part - part) * access.size);
+      const auto address = [&](int element) {
+        return arguments.address(access, row_start, columns.first, columns.past_first(element));
+      };
+      if FUSEDNLL_KNOWN (N > 1 && access.straddled != 0) {
+        // Only a piece's two ends are located. Each element between is in the run of one of them.
+        const int first = i - i % columns.piece, last = first + columns.piece - length,
+                  step = access.spacing * access.size;
+        const int32_t before = arguments.before_run_of(access, columns.first + columns.past_first(first),
+                                                       columns.first + columns.past_first(last));
+        const char *const early = address(first), *const late = address(last) - (last - first) * step;
+        const bool is_early = (i == first) | ((i != last) & (i - first < before));
+        run.load((is_early ? early : late) + (i - first) * step);
+      } else {
+        run.load(address(i) + (access.part - part) * access.size);
+      }
     }
-    pack.part[i] = run.template get<T>(length == 1 ? 0 : i % length * access.spacing + part);
+    pack[i] = run.template get<T>(length == 1 ? 0 : i % length * access.spacing + part);
   }
-  return pack;
 }
 
 // An interleaved head's first part writes all of its parts.
-template <class Index, class Access, int N, class V>
+template <class Index, class Access, int N, class T>
 __device__ __forceinline__ void write_pack(Arguments<Index> arguments, Access access, char* row_start,
-                                           Columns<Index, N> columns, const V* results, int output) {
+                                           Columns<Index, N> columns, const T (*results)[N], int output) {
   const int length = N == 1 ? 1 : access.run, parts = length == 1 ? 1 : access.spacing;
   if (parts > 1 && access.part > 0) return;
-  typename V::Scalar values[N * gpu::kMaxInterleaved];
+  T values[N * gpu::kMaxInterleaved];
   FUSEDNLL_UNROLL
   for (int i = 0; i < N * parts; ++i) {
-    values[i] = results[parts > 1 ? access.parts >> i % parts * 8 & 0xff : output].part[i / parts];
+    values[i] = results[parts > 1 ? access.parts >> i % parts * 8 & 0xff : output][i / parts];
   }
   auto run = run_of<(N > 1)>(access);
   FUSEDNLL_UNROLL

@@ -4,6 +4,7 @@
 // kernel.cuh.
 #pragma once
 
+#include "cuda/formula.cuh"
 #include "cuda/sums.cuh"
 
 namespace fusednll::cuda {
@@ -42,9 +43,6 @@ class Block {
       walk_along_rows();
     }
 
-    if (error_ && arguments_.words[gpu::kError]) {
-      *reinterpret_cast<int32_t*>(arguments_.pointer(gpu::kError)) = error_;
-    }
     for_each_sum([&](int output, auto access) {
       if FUSEDNLL_KNOWN (access.sum == Sum::kPerColumn) emit_columns(output, access);
       if FUSEDNLL_KNOWN (access.sum == Sum::kTotal) {
@@ -112,11 +110,11 @@ class Block {
       const Index end = begin + ((column_end_ - begin) & -static_cast<Index>(piece == N ? N : N * width()));
       FUSEDNLL_KEEP_LOOP
       for (Index first = begin + lane_ * piece; first < end; first += N * width()) {
-        step(Columns<Index, N>{first, static_cast<Index>(piece * width()), piece, N});
+        step(row, Columns<Index, N>{first, static_cast<Index>(piece * width()), piece, N});
       }
       FUSEDNLL_KEEP_LOOP
       for (Index left = column_begin_ + lane_; left < column_end_ - (end - begin); left += width()) {
-        step(Columns<Index, 1>{left < begin ? left : left + (end - begin), 0, 1, 1});
+        step(row, Columns<Index, 1>{left < begin ? left : left + (end - begin), 0, 1, 1});
       }
     });
   }
@@ -130,10 +128,10 @@ class Block {
     if (piece < N) columns.count = (((column_end_ - columns.first - 1) >> width_bits_) / piece + 1) * piece;
     K::for_each_source([&](int slot, auto access) {
       if FUSEDNLL_KNOWN (is_held(access.row_axes, access.column_axes))
-        held_[slot] = read_pack<T>(arguments_, access, source_rows_[slot], columns);
+        read_pack(arguments_, access, source_rows_[slot], columns, held_[slot]);
     });
-    for_each_row([&](Index) {
-      if (has_columns) step(columns);
+    for_each_row([&](Index row) {
+      if (has_columns) step(row, columns);
     });
   }
 
@@ -143,36 +141,60 @@ class Block {
   }
 
   template <int kCount>
-  __device__ __forceinline__ void step(Columns<Index, kCount> columns) {
-    using V = Pack<Lane<T>, kCount>;
-    V sources[K::kSlots], results[K::kOutputs];
-    for (V& absent : sources) absent = 1;
+  __device__ __forceinline__ void step(Index row, Columns<Index, kCount> columns) {
+    T sources[K::kSlots][kCount], results[K::kOutputs][kCount];
     K::for_each_source([&](int slot, auto access) {
-      if FUSEDNLL_KNOWN (access.column_axes == 0) {
-        sources[slot] = values_[slot];
-      } else if FUSEDNLL_KNOWN (!is_held(access.row_axes, access.column_axes)) {
-        sources[slot] = read_pack<T>(arguments_, access, source_rows_[slot], columns);
-      } else if constexpr (kCount == N) {
-        sources[slot] = held_[slot];
+      if FUSEDNLL_KNOWN (access.column_axes > 0 && !is_held(access.row_axes, access.column_axes)) {
+        read_pack(arguments_, access, source_rows_[slot], columns, sources[slot]);
       }
     });
 
-    K::evaluate(arguments_, sources, results, error_);
+    bool needs_care = false;
+    FUSEDNLL_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      T own_sources[K::kSlots], own_results[K::kOutputs];
+      for (T& absent : own_sources) absent = 1;
+      K::for_each_source([&](int slot, auto access) {
+        own_sources[slot] = access.column_axes == 0                        ? values_[slot]
+                            : is_held(access.row_axes, access.column_axes) ? held_[slot][i]
+                                                                           : sources[slot][i];
+      });
+      K::evaluate(arguments_, own_sources, own_results, NoteDetours{needs_care});
+      K::for_each_output([&](int output, auto) { results[output][i] = own_results[output]; });
+    }
+    if (FUSEDNLL_RARELY(needs_care)) redo_carefully(row, columns, results);
 
     K::for_each_output([&](int output, auto access) {
-      const V& result = results[output];
+      const T* result = results[output];
       if FUSEDNLL_KNOWN (access.sum == Sum::kNone) {
         write_pack(arguments_, access, output_rows_[output], columns, results, output);
       } else if FUSEDNLL_KNOWN (access.sum == Sum::kPerColumn) {
         FUSEDNLL_UNROLL
-        for (int i = 0; i < kCount; ++i) sums_[output][i] += result.part[i];
+        for (int i = 0; i < kCount; ++i) sums_[output][i] += result[i];
       } else {
-        T sum = result.part[0];
+        T sum = result[0];
         FUSEDNLL_UNROLL
-        for (int i = 1; i < kCount; ++i) sum += i < columns.count ? result.part[i] : 0;
+        for (int i = 1; i < kCount; ++i) sum += i < columns.count ? result[i] : 0;
         sums_[output][0] += sum;
       }
     });
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ void redo_carefully(Index row, Columns<Index, kCount> columns,
+                                                 T (*results)[kCount]) const {
+    FUSEDNLL_KEEP_LOOP
+    for (int element = 0; element < kCount; ++element) {
+      const Results<K> careful =
+          evaluate_carefully<K>(arguments_, row, columns.first + columns.past_first(element));
+      K::for_each_output([&](int output, auto) {
+        FUSEDNLL_UNROLL
+        for (int i = 0; i < kCount; ++i) {  // An index would move them from registers to memory.
+          const T redone = careful.outputs[output], before = results[output][i];
+          results[output][i] = i == element ? redone : before;
+        }
+      });
+    }
   }
 
   // A column's sum is spread over the threads that stand above each other.
@@ -232,12 +254,11 @@ class Block {
   const uint32_t number_;
   int width_bits_, lane_;
   Index row_block_, column_block_, row_begin_, row_end_, column_begin_, column_end_;
-  int32_t error_ = 0;
 
   // Only what the kind uses takes registers.
   char *source_rows_[K::kSlots], *output_rows_[K::kOutputs];
   T values_[K::kSlots];  // Of sources that do not change along a row.
-  Pack<Lane<T>, N> held_[K::kSlots];
+  T held_[K::kSlots][N];
   double sums_[K::kOutputs][N];  // One for each of the thread's columns, or else only the first.
 };
 

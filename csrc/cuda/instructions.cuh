@@ -42,6 +42,12 @@ __device__ __forceinline__ float rough_reciprocal(float x) {
   return x;
 }
 
+// A subnormal argument counts as 0.
+__device__ __forceinline__ float rough_log2(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 __device__ __forceinline__ float half_to_float(uint16_t bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

@@ -1,7 +1,6 @@
 // The one CUDA kernel. NVRTC compiles it for each kind of call, and nvcc for the usual ones.
 #pragma once
 
-#include "core/element.h"
 #include "cuda/block.cuh"
 
 namespace fusednll::cuda {
@@ -49,20 +48,6 @@ __device__ __forceinline__ void run_kernel(const uint64_t* words) {
   }
 }
 
-template <class F, class Index, class V>
-__device__ __forceinline__ void evaluate_sources(FormulaKind kind, Arguments<Index> arguments,
-                                                 const V* sources, V* results, int32_t& error) {
-  using T = typename V::Scalar;
-  Formula formula{kind};
-  FUSEDNLL_UNROLL
-  for (int i = 0; i < F::kParameters; ++i) formula.floors[i] = arguments.template number<T>(gpu::kFloors + i);
-  FUSEDNLL_UNROLL
-  for (int i = 0; i < kMaxOptions; ++i) formula.options[i] = arguments.template number<T>(gpu::kOptions + i);
-  evaluate_pack<F>(
-      formula, V(arguments.template number<T>(gpu::kGradientScale)), [&](int slot) { return sources[slot]; },
-      [&](int output, V pack) { results[output] = pack; }, error);
-}
-
 // One of `Described::kKind`'s operands, or at -1 its witness, with each field a constant.
 template <class Described, int kOperand>
 struct KnownAccess {
@@ -73,8 +58,8 @@ struct KnownAccess {
   static constexpr Sum sum = kAccess.sum;
   static constexpr int data = kAccess.data, is_number = kAccess.is_number, size = kAccess.size,
                        row_axes = kAccess.row_axes, column_axes = kAccess.column_axes, axes = kAccess.axes,
-                       spacing = kAccess.spacing, run = kAccess.run, part = kAccess.part,
-                       parts = kAccess.parts, partials = kAccess.partials;
+                       spacing = kAccess.spacing, run = kAccess.run, straddled = kAccess.straddled,
+                       part = kAccess.part, parts = kAccess.parts, partials = kAccess.partials;
 };
 
 // Hands the kernel all of `Described::kKind` as constants. The tests' emulator has a counterpart that reads a
@@ -103,11 +88,12 @@ struct Specialised {
     visit_operands<kSlots, 0, kOutputs>(visitor);
   }
 
-  template <class V>
-  static __device__ __forceinline__ void evaluate(Arguments<Index> arguments, const V* sources, V* results,
-                                                  int32_t& error) {
+  template <class Detours>
+  static __device__ __forceinline__ int32_t evaluate(Arguments<Index> arguments, const T* sources, T* results,
+                                                     Detours detours) {
     constexpr FormulaKind kFormula = kKind.formula;
-    evaluate_sources<F>(kFormula, arguments, sources, results, error);
+    constexpr bool kHasGuess = kKind.has_guess();
+    return run_formula<F>(kFormula, kHasGuess, arguments, sources, results, detours);
   }
 
  private:

@@ -29,41 +29,21 @@ struct Lane<float> : ScalarLane<float> {
   }
 
   // CUDA's own is within 2 ulps, and half as long as a polynomial.
-  template <class V>
-  static __device__ __forceinline__ V exp(V x) {
-    FUSEDNLL_UNROLL
-    for (int i = 0; i < V::kParts; ++i) x.part[i] = ::expf(x.part[i]);
-    return x;
+  static __device__ __forceinline__ float exp(float x) { return ::expf(x); }
+  static __device__ __forceinline__ float quick_log(float x, bool is_normal) {
+    return is_normal ? rough_log2(x) * 0.693147180559945f : __logf(x);
   }
+  static __device__ __forceinline__ float tame_divide(float a, float b) { return a * rough_reciprocal(b); }
 
-  template <class V>
-  static __device__ __forceinline__ V quick_log(V x) {
-    FUSEDNLL_UNROLL
-    for (int i = 0; i < V::kParts; ++i) x.part[i] = __logf(x.part[i]);
-    return x;
+  // Both scale the divisor to where it and its reciprocal are normal numbers. Unlike IEEE division they have
+  // no branch, so the compiler lifts them out of a loop whose elements share the divisor.
+  static __device__ __forceinline__ float reciprocal(float x) {
+    const float lift = abs(x) < 1 ? 0x1p24f : 0x1p-24f;
+    return rough_reciprocal(x * lift) * lift;
   }
-
-  // Both scale the divisor to where it and its reciprocal are normal numbers. Unlike IEEE division they have no
-  // branch, so the compiler lifts them out of a loop whose elements share the divisor.
-  template <class V>
-  static __device__ __forceinline__ V reciprocal(V x) {
-    FUSEDNLL_UNROLL
-    for (float& each : x.part) {
-      const float lift = abs(each) < 1 ? 0x1p24f : 0x1p-24f;
-      each = rough_reciprocal(each * lift) * lift;
-    }
-    return x;
-  }
-
-  template <class V>
-  static __device__ __forceinline__ V divide(V a, V b) {
-    FUSEDNLL_UNROLL
-    for (int i = 0; i < V::kParts; ++i) {
-      const float size = abs(b.part[i]);
-      const float lift = size < Format<float>::kTiny ? 0x1p24f : size > 0x1p126f ? 0.25f : 1;
-      a.part[i] = a.part[i] * lift * rough_reciprocal(b.part[i] * lift);
-    }
-    return a;
+  static __device__ __forceinline__ float divide(float a, float b) {
+    const float lift = abs(b) < Format<float>::kTiny ? 0x1p24f : abs(b) > 0x1p126f ? 0.25f : 1;
+    return a * lift * rough_reciprocal(b * lift);
   }
 };
 

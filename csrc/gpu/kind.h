@@ -59,6 +59,8 @@ struct Access {
   int32_t axes;     // The first word of the row axes. The column axes' follow.
   int32_t spacing;  // The innermost column axis's stride, if it is 0, 1 or that of an interleaved head.
   int32_t run;      // How many neighbouring elements one aligned access takes.
+  // If a piece may straddle the end of the innermost axis, but only once: the word with that axis's size.
+  int32_t straddled;
   // Of an interleaved head, `data` points at the first part. This is part `part`, and `parts` has each part's
   // slot or output in a byte.
   int32_t part, parts;
@@ -79,6 +81,8 @@ struct KernelKind {
   Access witness;
   Access operands[kMaxSlots + kMaxOutputs];  // The sources by slot, and then the outputs.
 
+  // A number as the upstream gradient is a guess, which is never 0.
+  FUSEDNLL_INLINE constexpr bool has_guess() const { return operands[formula.slots.upstream()].is_number; }
   FUSEDNLL_INLINE constexpr int output_operand(int output) const { return formula.slots.count() + output; }
   FUSEDNLL_INLINE constexpr int operand_count() const { return output_operand(formula.slots.outputs()); }
 };

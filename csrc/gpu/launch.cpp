@@ -91,7 +91,7 @@ bool Launches::next(Launch& launch) {
   words[kLossScale] = number_word(mean_scale(problem_), true);
   for (int i = 0; i < kMaxOptions; ++i) words[kOptions + i] = number_word(formula.options[i], kind.in_double);
   for (int i = 0; i < slots.parameters; ++i)
-    words[kFloors + i] = number_word(formula.floors[i], kind.in_double);
+    words[kFloors + i] = number_word(formula.floors[i], kind.in_double || formula.has_small_floor(i));
   launch.blocks = blocks.count(), launch.tickets = launch.partials = 0;
 
   // Forward prepares a reduced loss's backward, and cannot know how the upstream gradient will lie.

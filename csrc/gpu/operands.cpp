@@ -44,6 +44,8 @@ void OperandWriter::add_axes(Access& access, const Axis* rows, const Axis* colum
   access.axes = kind_.words;
   add_axis_words(rows, access.row_axes);
   add_axis_words(columns, access.column_axes);
+  const bool straddles = access.column_axes > 1 && (access.spacing == 0 || access.spacing == 1) &&
+                         2 * access.run < kind_.piece && columns[0].size >= kind_.piece;
   const uint64_t* words = launch_.words;
   for (const Access* other = kind_.operands; other < &access; ++other) {
     if (other == kind_.operands + kind_.formula.slots.upstream())
@@ -52,9 +54,11 @@ void OperandWriter::add_axes(Access& access, const Axis* rows, const Axis* colum
         (other->spacing == kAnySpacing) == (access.spacing == kAnySpacing) &&
         std::equal(words + access.axes, words + kind_.words, words + other->axes)) {
       kind_.words = std::exchange(access.axes, other->axes);
-      return;
+      if (straddles) access.straddled = other->straddled;
+      break;
     }
   }
+  if (straddles && !access.straddled) access.straddled = add_word(columns[0].size);
 }
 
 void OperandWriter::add_elementwise(int operand, const Strided& tensor, Dims apart) {

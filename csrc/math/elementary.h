@@ -44,7 +44,7 @@ FUSEDNLL_INLINE V chebyshev(V x, V last = 0, V before_last = 0) {
 
 template <class V>
 FUSEDNLL_INLINE V exp(V x) {
-  if constexpr (V::Lane::kHasFunctionUnit) return V::Lane::exp(x);
+  if constexpr (V::Lane::kHasFunctionUnit) return V::Lane::exp(x.part[0]);
   // The high part of log 2 has so few bits that its product with n is exact, with or without FMA.
   constexpr double kLog2High = kIsFloat<V> ? 0x1.62e4p-1 : 0x1.62e42feep-1;
   constexpr double kLog2Low = kIsFloat<V> ? 1.4286068203094172321e-6 : 1.9082149292705878161e-10;
@@ -65,9 +65,16 @@ FUSEDNLL_INLINE V log(V x) {
 // log x for a term that is not magnified later. A GPU's special function unit gives it in a fifth of the
 // instructions, within 3 ulps, or within 3 epsilons absolutely between 0.5 and 2.
 template <class V>
-FUSEDNLL_INLINE V quick_log(V x) {
-  if constexpr (V::Lane::kHasFunctionUnit) return V::Lane::quick_log(x);
+FUSEDNLL_INLINE V quick_log(V x, bool is_normal = false) {
+  if constexpr (V::Lane::kHasFunctionUnit) return V::Lane::quick_log(x.part[0], is_normal);
   return log(x);
+}
+
+// a / b, where b and 1 / b are normal numbers. That saves a GPU three quarters of the instructions.
+template <class V>
+FUSEDNLL_INLINE V tame_divide(V a, V b) {
+  if constexpr (V::Lane::kHasFunctionUnit) return V::Lane::tame_divide(a.part[0], b.part[0]);
+  return a / b;
 }
 
 // Right even if x is too small for the pack's own type. x is positive.

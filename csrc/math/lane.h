@@ -45,11 +45,13 @@ struct PortableLane {
   static constexpr int kMantissaBits = Format<T>::kMantissaBits, kBias = Format<T>::kBias;
   static constexpr T kIntegerStep = T(Bits(1) << kMantissaBits);  // From here on, floats are 1 apart.
 
-  // A target with a special function unit also has `divide`, `reciprocal`, `exp` and `quick_log` of whole
-  // packs.
+  // A GPU, whose packs are scalars, has a special function unit, and supplies `exp`, `quick_log` and
+  // `tame_divide`.
   static constexpr bool kHasFunctionUnit = false;
 
   static FUSEDNLL_INLINE Raw splat(T x) { return x - Raw{}; }
+  static FUSEDNLL_INLINE Raw divide(Raw a, Raw b) { return a / b; }
+  static FUSEDNLL_INLINE Raw reciprocal(Raw x) { return T(1) / x; }
   static FUSEDNLL_INLINE Bool less(Raw a, Raw b) { return a < b; }
   static FUSEDNLL_INLINE Bool less_equal(Raw a, Raw b) { return a <= b; }
   static FUSEDNLL_INLINE Bool equal(Raw a, Raw b) { return a == b; }

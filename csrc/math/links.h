@@ -71,7 +71,7 @@ FUSEDNLL_INLINE V linked_log(V raw, V value, Linking<V> link) {
   if (link.has_small_floor) {
     result = log_above_small_floor(raw, value, link).value;
   } else {
-    const V plain = quick_log(value);
+    const V plain = quick_log(value, link.is_exp || link.is_softplus);
     if (link.is_exp) {
       // Wherever the parameter may under- or overflow, it is exp(raw).
       result = link.has_floor ? select(value > V::kHuge, raw, plain) : raw;

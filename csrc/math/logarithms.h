@@ -42,7 +42,7 @@ template <class V>
 FUSEDNLL_INLINE Softplus<V> softplus(V x) {
   const V e = exp(-abs(x));
   return Softplus<V>{fma(e, polynomial<polynomials::Softplus>(e), at_least(x, 0)),
-                     select(x < 0, e, 1) / (1 + e)};
+                     tame_divide(select(x < 0, e, 1), 1 + e)};
 }
 
 }  // namespace fusednll

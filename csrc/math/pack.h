@@ -1,7 +1,7 @@
 // The number type that formulas are written in: N registers that go through every operation together.
 //
-// On a GPU a pack is the elements of one 16-byte access. On a CPU it is a few vectors, whose independent
-// chains hide each other's latency. Either way, a branch is paid for once per pack.
+// On a GPU a pack is one element. On a CPU it is a few vectors, whose independent chains hide each other's
+// latency, and a branch is paid for once per pack.
 #pragma once
 
 #include "math/lane.h"
@@ -63,20 +63,8 @@ struct PackOf<LaneType, std::integer_sequence<int, i...>> {
   friend FUSEDNLL_INLINE V operator+(V a, V b) { FUSEDNLL_EACH(V, a.part[i] + b.part[i]); }
   friend FUSEDNLL_INLINE V operator-(V a, V b) { FUSEDNLL_EACH(V, a.part[i] - b.part[i]); }
   friend FUSEDNLL_INLINE V operator*(V a, V b) { FUSEDNLL_EACH(V, a.part[i] * b.part[i]); }
-  friend FUSEDNLL_INLINE V operator/(V a, V b) {
-    if constexpr (Lane::kHasFunctionUnit) {
-      return Lane::divide(a, b);
-    } else {
-      FUSEDNLL_EACH(V, a.part[i] / b.part[i]);
-    }
-  }
-  friend FUSEDNLL_INLINE V reciprocal(V x) {
-    if constexpr (Lane::kHasFunctionUnit) {
-      return Lane::reciprocal(x);
-    } else {
-      return 1 / x;
-    }
-  }
+  friend FUSEDNLL_INLINE V operator/(V a, V b) { FUSEDNLL_EACH(V, Lane::divide(a.part[i], b.part[i])); }
+  friend FUSEDNLL_INLINE V reciprocal(V x) { FUSEDNLL_EACH(V, Lane::reciprocal(x.part[i])); }
   friend FUSEDNLL_INLINE V fma(V a, V b, V c) {
     FUSEDNLL_EACH(V, Lane::fma(a.part[i], b.part[i], c.part[i]));
   }

@@ -54,9 +54,17 @@ def log(x: Value) -> Value:
     return make(Value, "log", x)
 
 
-def quick_log(x: Value) -> Value:
-    """For a term that is not magnified later: between 0.5 and 2, a GPU's error is 3 epsilons absolutely."""
-    return make(Value, "quick_log", x)
+def quick_log(x: Value, is_normal: Flag | None = None) -> Value:
+    """For a term that is not magnified later: between 0.5 and 2, a GPU's error is 3 epsilons absolutely.
+
+    Under `is_normal`, the result for a subnormal x is not used, which saves a GPU three instructions.
+    """
+    return make(Value, "quick_log", x, *([] if is_normal is None else [is_normal]))
+
+
+def tame_divide(a: Value, b: Value) -> Value:
+    """a / b, where b and 1 / b are normal numbers, which saves a GPU six instructions."""
+    return make(Value, "tame_divide", a, b)
 
 
 def rounded(x: Double) -> Value:

@@ -59,16 +59,6 @@ AnyRun run_of(const AnyAccess& access) {
 
 const gpu::KernelKind* kind;
 
-// One element at a time, so that the formulas are compiled for one kind of pack.
-template <class T>
-int32_t evaluate_element(const uint64_t* words, const Pack<Lane<T>, 1>* sources, Pack<Lane<T>, 1>* results) {
-  int32_t error = 0;
-  Families::visit(kind->formula.family, [&](auto family) {
-    evaluate_sources<decltype(family)>(kind->formula, Arguments<uint32_t>{words}, sources, results, error);
-  });
-  return error;
-}
-
 struct AnyKind {
   static constexpr int kSlots = kMaxSlots, kOutputs = kMaxOutputs;
   static inline int piece, walk;
@@ -84,16 +74,15 @@ struct AnyKind {
     visit_operands(kind->output_operand(0), kind->formula.slots.outputs(), visitor);
   }
 
-  template <class Index, class V>
-  static void evaluate(Arguments<Index> arguments, const V* sources, V* results, int32_t& error) {
-    const Slots slots = kind->formula.slots;
-    for (int i = 0; i < V::kParts; ++i) {
-      Pack<typename V::Lane, 1> own_sources[kSlots], own_results[kOutputs];
-      for (int slot = 0; slot < slots.count(); ++slot) own_sources[slot].part[0] = sources[slot].part[i];
-      if (const int32_t found = evaluate_element(arguments.words, own_sources, own_results)) error = found;
-      for (int output = 0; output < slots.outputs(); ++output)
-        results[output].part[i] = own_results[output].part[0];
-    }
+  template <class Index, class T, class Detours>
+  static int32_t evaluate(Arguments<Index> arguments, const T* sources, T* results, Detours detours) {
+    const Arguments<uint32_t> numbers{arguments.words};  // So that the formulas are compiled once.
+    int32_t error;
+    Families::visit(kind->formula.family, [&](auto family) {
+      error =
+          run_formula<decltype(family)>(kind->formula, kind->has_guess(), numbers, sources, results, detours);
+    });
+    return error;
   }
 
   template <class Visitor>

@@ -9,7 +9,7 @@ from fusednll.backends import disk_cache
 
 HEADERS = Path(__file__).with_name("built") / "include"  # The build copies them from csrc.
 # Contracting a * b + c differently in two kernels would make one pass and two differ in their last bits.
-_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
+_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space", "--minimal")
 
 
 def _call(name: str, *arguments: Any) -> Any:

@@ -74,7 +74,7 @@ def _unless_exp(raw: Value, value: Value, link: Linking, of_exp: Value | float, 
 
 @function()
 def linked_log(raw: Value, value: Value, link: Linking) -> Value:
-    plain = quick_log(value)
+    plain = quick_log(value, is_normal=link.is_exp | link.is_softplus)
     return branch(
         link.has_small_floor,
         log_above_small_floor(raw, value, link).value,

@@ -3,7 +3,18 @@
 from fusednll.formulas.expression import Mask, Record, Value
 from fusednll.formulas.functions import function
 from fusednll.formulas.mathematics.ranges import out_of_range
-from fusednll.formulas.operations import LOG_2, at_least, exp, fma, log, polynomial, rarely, select, split
+from fusednll.formulas.operations import (
+    LOG_2,
+    at_least,
+    exp,
+    fma,
+    log,
+    polynomial,
+    rarely,
+    select,
+    split,
+    tame_divide,
+)
 
 
 def log_or(x: Value, careful: Value) -> Value:
@@ -43,4 +54,6 @@ class Softplus(Record):
 @function()
 def softplus(x: Value) -> Softplus:
     e = exp(-abs(x))
-    return Softplus(fma(e, polynomial("Softplus", e), at_least(x, 0)), select(x < 0, e, 1) / (1 + e))
+    return Softplus(
+        fma(e, polynomial("Softplus", e), at_least(x, 0)), tame_divide(select(x < 0, e, 1), 1 + e)
+    )

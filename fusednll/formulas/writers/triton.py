@@ -24,6 +24,7 @@ _SPELLINGS = {
     "round": "nearest_integer({0})",
     "scale": "scale({0}, {1})",
     "split": "split({0})",
+    "tame_divide": "divide({0}, {1})",
     "exp": "exp({0})",
     "log": "log({0})",
     "quick_log": "log({0})",

@@ -11,6 +11,7 @@
 
 #define __device__
 #define __forceinline__ inline
+#define __noinline__
 #define __shared__ static
 #define __log2f __builtin_log2f
 #define __logf __builtin_logf
@@ -45,10 +46,9 @@ void store_words(char* to, const uint32_t* words) {
   std::memcpy(to, words, kBytes);
 }
 
-inline float rough_reciprocal(float x) {
-  const auto flush = [](float value) { return std::fpclassify(value) == FP_SUBNORMAL ? value * 0 : value; };
-  return flush(1 / flush(x));
-}
+inline float flush(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? x * 0 : x; }
+inline float rough_reciprocal(float x) { return flush(1 / flush(x)); }
+inline float rough_log2(float x) { return std::log2(flush(x)); }
 
 inline float half_to_float(uint16_t bits) { return bit_cast<_Float16>(bits); }
 
