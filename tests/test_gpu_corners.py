@@ -3,6 +3,7 @@
 On a GPU they are what compute-sanitizer watches.
 """
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,13 +11,16 @@ import torch
 
 import fusednll as fn
 from tests.support.backends import KERNELS
+from tests.support.interpreter import interpreted_blocks
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 
 
 @pytest.fixture(params=[each for each in KERNELS if each.name != "cpu"], ids=str)
 def gpu(request):
-    with request.param.active():
+    # As many elements to a block as on a GPU, in fewer steps.
+    blocks = interpreted_blocks(512, 2) if request.param.name == "triton" else contextlib.nullcontext()
+    with request.param.active(), blocks:
         yield request.param
 
 

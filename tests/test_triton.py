@@ -1,7 +1,5 @@
 """What only the Triton backend has. The shared suite checks its results."""
 
-import functools
-import importlib
 import os
 import subprocess
 import sys
@@ -12,15 +10,18 @@ import pytest
 import torch
 
 import fusednll as fn
+from fusednll.backends import selection
+from fusednll.backends.gpu.kernels import Kernels
 from tests.support.backends import KERNELS
+from tests.support.interpreter import interpreted_blocks
 
 TRITON = next(kernel for kernel in KERNELS if kernel.name == "triton")
 
 
 @pytest.fixture
-def launches():
-    with TRITON.active():
-        yield importlib.import_module("fusednll.backends.triton.launches")
+def gpu_sized():
+    with TRITON.active(), interpreted_blocks(Kernels.threads, Kernels.steps):
+        yield
 
 
 def printed_without_the_interpreter(script):
@@ -53,6 +54,13 @@ print(obstacle(torch.device("cpu")))
     assert "TRITON_INTERPRET=1" in compiled
 
 
+def test_the_interpreter_refuses_memory_that_it_cannot_read():
+    with TRITON.active():
+        if not TRITON.emulated:
+            pytest.skip("Triton compiles here")
+        assert "only CPU tensors" in selection.obstacle("triton", torch.device("cuda", 0))
+
+
 @pytest.mark.parametrize(
     ("shape", "scale_shape", "dim"),
     [
@@ -64,8 +72,7 @@ print(obstacle(torch.device("cpu")))
     ],
     ids=str,
 )
-def test_a_gpus_tiles_and_32_bit_offsets(launches, shape, scale_shape, dim):
-    """The interpreter otherwise takes larger tiles and 64-bit offsets, which are faster there."""
+def test_a_gpus_tiles(gpu_sized, shape, scale_shape, dim):
     head = torch.randn(*shape, 2, device=TRITON.device, requires_grad=True)
     raw_scale = torch.randn(scale_shape, device=TRITON.device, requires_grad=True)
     y = torch.randn(shape, device=TRITON.device)
@@ -74,8 +81,22 @@ def test_a_gpus_tiles_and_32_bit_offsets(launches, shape, scale_shape, dim):
         loss = fn.nll(fn.Laplace(head[..., 1], fn.Exp(raw_scale)), y, dim=dim)
         return loss, *torch.autograd.grad(loss.sum(), (head, raw_scale))
 
-    fresh_tiling = functools.cache(launches._tiling.__wrapped__)
-    with mock.patch.multiple(launches, INTERPRETED=False, _WIDE_FROM=1 << 30, _tiling=fresh_tiling):
-        got = loss_and_gradients()
+    got = loss_and_gradients()
     with fn.backend("reference"):
         torch.testing.assert_close(got, loss_and_gradients())
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize("masked", [False, True], ids=["plain", "masked"])
+@pytest.mark.parametrize(("scale_shape", "dim"), [((90, 200), None), ((200,), -1), ((90, 1), 0)], ids=str)
+def test_sums_of_many_blocks_take_no_launch_of_their_own(gpu_sized, passes, masked, scale_shape, dim):
+    if not TRITON.emulated:
+        pytest.skip("it counts the interpreter's launches")
+    from fusednll.backends.triton.kernels import InterpretedKernels
+
+    loc, scale = (torch.rand(shape, requires_grad=True) for shape in ((90, 200), scale_shape))
+    mask = loc > 0.3 if masked else None
+    with TRITON.passes(passes), mock.patch.object(InterpretedKernels, "_interpret") as launch:
+        fn.nll(fn.Laplace(loc, scale), torch.rand(90, 200), mask=mask, dim=dim).sum().backward()
+    assert launch.call_count == 2 + masked
+    assert launch.call_args_list[masked].args[1] > 1  # Forward's blocks.

@@ -1,50 +1,107 @@
-"""Compiles the Triton kernels for GPUs that need not be there, and reads the machine code.
+"""The Triton kernels as a GPU would get them: their machine code, its results, and the way to the driver.
 
-Triton either interprets or compiles, for the life of a process, so the compiling is done by this file run as
-a script. It makes real calls on CPU tensors and compiles each launch in place of starting it.
+Triton either interprets or compiles, for the life of a process, so these tests run in another one.
 """
 
+import ctypes
+import functools
 import importlib.util
-import json
 import math
+import multiprocessing
 import os
 import re
-import subprocess
-import sys
-import tempfile
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
-from types import SimpleNamespace
-from unittest import mock
 
 import pytest
 import torch
 
 import fusednll as fn
+from fusednll.backends import selection
+from fusednll.backends.gpu.kernels import Kernels
 from fusednll.core.call import Call, fill_slots
 from fusednll.engine.route import compute_loss
 from fusednll.families import FAMILIES
+from tests.simulator.machine import Kernel
+from tests.support import stub_driver
+from tests.support.stand_in import standing_in_for_the_gpu
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
 
 TARGETS = {"sm_90": ("cuda", 90, 32), "sm_80": ("cuda", 80, 32), "gfx942": ("hip", "gfx942", 64)}
-ODD = 100_003
+ODD = 5003
+BFLOAT16 = torch.bfloat16
+
+_process = _stub = None
 
 
-def ones(*shape, dtype=torch.float32, grad=True):
-    return torch.ones(shape, dtype=dtype, requires_grad=grad)
+def _start_compiling(directory):
+    global _stub
+    os.environ.pop("TRITON_INTERPRET", None)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    _stub = stub_driver.install(directory)
 
 
-def poisson_drop_in(dtype=torch.float32, size=ODD, **options):
-    return fn.poisson_nll_loss(ones(size, dtype=dtype), ones(size, dtype=dtype, grad=False), **options)
+@pytest.fixture(scope="module", autouse=True)
+def compiling_process(tmp_path_factory):
+    global _process
+    context, directory = multiprocessing.get_context("spawn"), tmp_path_factory.mktemp("driver")
+    with ProcessPoolExecutor(1, context, _start_compiling, (directory,)) as _process:
+        yield
 
 
-def gaussian_drop_in(dtype=torch.float32, size=ODD, **options):
-    x, var = ones(size, dtype=dtype), ones(size, dtype=dtype)
-    return fn.gaussian_nll_loss(x, ones(size, dtype=dtype, grad=False), var, **options)
+def _run_test(name, arguments):
+    torch.manual_seed(0)
+    globals()[name].__wrapped__(**arguments)
 
 
-def family_with_every_gradient(name, dtype, constant):
+def in_the_compiling_process(test):
+    @functools.wraps(test)
+    def delegate(**arguments):
+        _process.submit(_run_test, test.__name__, arguments).result()
+
+    return delegate
+
+
+def data(*shape, dtype=torch.float32):
+    return (torch.rand(shape) * 3 + 1).to(dtype)
+
+
+def leaf(*shape, dtype=torch.float32):
+    return data(*shape, dtype=dtype).requires_grad_()
+
+
+# Each of these gives a loss and its leaves.
+def poisson(dtype=torch.float32, **options):
+    x = leaf(ODD, dtype=dtype)
+    return fn.poisson_nll_loss(x, data(ODD, dtype=dtype), **options), x
+
+
+def gaussian(dtype=torch.float32, size=ODD, **options):
+    x, var = leaf(size, dtype=dtype), leaf(size, dtype=dtype)
+    return fn.gaussian_nll_loss(x, data(size, dtype=dtype), var, **options), x, var
+
+
+def laplace(loc, raw, target, *leaves, **options):
+    return fn.nll(fn.Laplace(loc, fn.Exp(raw)), target, **options), *(leaves or (loc, raw))
+
+
+def odd_rows():
+    x = leaf(40, 1001, dtype=BFLOAT16)
+    return fn.nll(fn.Poisson(fn.Exp(x)), data(40, 1001), dim=-1, constant="drop"), x
+
+
+def interleaved():
+    head = leaf(ODD, 2, dtype=torch.float16)
+    return laplace(*fn.unbind(head), data(ODD), head, reduction="sum")
+
+
+def three_parts():
+    head = leaf(ODD, 3)
+    return fn.nll(fn.StudentT(*fn.unbind(head)), data(ODD), reduction="sum"), head
+
+
+def every_gradient(name, dtype, constant):
     """Bounded parameters take the links in turn."""
     family = FAMILIES[name]
     links = tuple(
@@ -52,191 +109,165 @@ def family_with_every_gradient(name, dtype, constant):
         for slot, parameter in enumerate(family.parameters)
     )
     call = Call(name, dtype, "mean", constant, links=links, floors=(0.0,) * len(links))
-    return compute_loss(call, fill_slots(name, tuple(ones(ODD, dtype=dtype) for _ in family.inputs)))
+    leaves = tuple(leaf(ODD, dtype=dtype) for _ in family.inputs)
+    return compute_loss(call, fill_slots(name, leaves)), *leaves
 
 
-def row_and_column_sums():
-    """The loss and the exposure's gradient are summed along rows, and the rate's gradient along columns."""
-    counts = torch.ones(300, 2000, dtype=torch.int64)
-    return fn.nll(fn.Poisson(fn.Exp(ones(2000)), ones(300, 1)), counts, dim=-1, constant="drop")
-
-
-def packed_and_weighted():
-    loc, raw = ones(64, 96, 17, 2, dtype=torch.float16).unbind(-1)
-    normal = fn.Normal(loc, std=fn.Softplus(raw, floor=0.2))
-    mask, weight = torch.ones(96, 1, dtype=torch.bool), torch.ones(64, 1, 17)
-    return fn.nll(normal, torch.ones(64, 96, 17), mask=mask, weight=weight, ignore_nan=True, beta=0.5)
-
-
-def beyond_32_bits():
-    return fn.gaussian_nll_loss(ones(1 << 16, 1), torch.ones(1 << 17), 0.1)
-
-
-def with_backward(loss):
-    loss.backward(torch.ones_like(loss))
-
-
-CONTIGUOUS_DROP_INS = {
-    "poisson_nll_log_input": lambda: with_backward(poisson_drop_in()),
-    "poisson_nll_log_input bfloat16": lambda: poisson_drop_in(torch.bfloat16),
-    "poisson_nll_log_input stirling": lambda: poisson_drop_in(full=True),
-    "poisson_nll_log_input unreduced": lambda: with_backward(poisson_drop_in(reduction="none")),
-    "poisson_nll_rate_input": lambda: poisson_drop_in(log_input=False),
-    "gaussian_nll": gaussian_drop_in,
-    "gaussian_nll bfloat16": lambda: gaussian_drop_in(torch.bfloat16),
-    "gaussian_nll float64": lambda: gaussian_drop_in(torch.float64),
+DROP_INS = {
+    "poisson": poisson,
+    "poisson of a rate, bfloat16": partial(poisson, BFLOAT16, log_input=False, full=True),
+    "gaussian": gaussian,
+    "gaussian bfloat16": partial(gaussian, BFLOAT16),
+    "gaussian float64": partial(gaussian, torch.float64),
 }
-LIKELIHOODS = [name for name, family in FAMILIES.items() if not family.drop_in]
-IN_DOUBLE = {
-    f"{name} float64 {constant}": partial(family_with_every_gradient, name, torch.float64, constant)
-    for name, constant in [
-        *[(name, "exact") for name in ("normal_std", "laplace", "gamma", "von_mises", "student_t")],
-        *[(name, "drop") for name in ("poisson", "negative_binomial")],
-    ]
+# With how many 128-bit loads and stores a thread has for the elements.
+LAYOUTS = {
+    "odd rows, 16 bits beside 32": (odd_rows, 3, 1),
+    "interleaved": (interleaved, 4, 2),
+    "three parts": (three_parts, 4, 3),
+    "masked": (lambda: laplace(leaf(ODD), leaf(ODD), data(ODD), mask=data(ODD) > 2, reduction="sum"), 3, 2),
+    "per row": (lambda: laplace(leaf(3, 9001), leaf(3, 1), data(3, 9001)), 2, 1),
+    "per column": (lambda: laplace(leaf(150, 200), leaf(200), data(150, 200), dim=-1), 3, 1),
 }
-CALLS = {
-    **CONTIGUOUS_DROP_INS,
-    **{name: partial(family_with_every_gradient, name, torch.float32, "exact") for name in LIKELIHOODS},
-    **IN_DOUBLE,
-    "row and column sums": row_and_column_sums,
-    "packed and weighted": packed_and_weighted,
-    "beyond 32 bits": beyond_32_bits,
-    "log rate": lambda: fn.nll(fn.Poisson(fn.Exp(ones(ODD))), torch.ones(ODD, dtype=torch.uint8)),
-    "one element": lambda: gaussian_drop_in(size=1),
-}
-CASES = [
-    *[("sm_90", name) for name in CALLS],
-    *[
-        (target, name)
-        for target in ("sm_80", "gfx942")
-        for name in ("gaussian_nll bfloat16", "row and column sums")
-    ],
-]
-RESIZED = "gaussian_nll at other sizes and eps"
 
 
-def describe(kernel):
-    from triton import knobs
+class Recorder(Kernels):
+    def __init__(self):
+        super().__init__(torch.device("cpu"), None)
+        self.launched = []
 
-    description = {"name": kernel.name, "hash": kernel.hash, "ir": kernel.asm["ttir"]}
-    if "ptx" in kernel.asm:
-        with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-            Path(cubin.name).write_bytes(kernel.asm["cubin"])
-            command = [knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin.name]
-            usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        description |= {"ptx": kernel.asm["ptx"], "stack": int(re.search(r"STACK:(\d+)", usage)[1])}
-    return description
+    def load(self, kinds):
+        return [lambda *_, kind=kind: self.launched.append(kind) for kind in kinds]
 
 
-def compile_launches(target, make_call):
-    import triton
+def one_pass_kernel(make_loss, target="sm_90"):
     from triton.backends.compiler import GPUTarget
 
-    from fusednll.backends import triton as backend
-    from fusednll.backends.triton import runtime
+    from fusednll.backends.triton.kernels import compile_kernel
+    from fusednll.backends.triton.kind import describe_kind
 
-    kernels = []
-
-    def compile_instead(queue):
-        for kernel, blocks, arguments in queue:
-            kernels.append(describe(kernel.warmup(*arguments, grid=(blocks,), **runtime.OPTIONS)))
-
-    driver = SimpleNamespace(
-        get_current_target=lambda: GPUTarget(*TARGETS[target]),
-        get_current_device=lambda: target,
-        get_current_stream=lambda device: 0,
-    )
-    triton.runtime.driver.set_active(driver)
-    with (
-        mock.patch.multiple(runtime, _start=compile_instead, obstacle=lambda device: ""),
-        mock.patch.object(backend, "ONE_PASS_FROM", 0),
-        fn.backend("triton"),
-    ):
-        make_call()
-    return kernels
+    recorder = Recorder()
+    with standing_in_for_the_gpu(recorder) as backend:
+        backend.one_pass_from = 0
+        make_loss()
+    (kind,) = recorder.launched
+    kernel = compile_kernel(describe_kind(kind, recorder.threads), GPUTarget(*TARGETS[target]))
+    assert_reproducible(kernel)
+    return kernel
 
 
-def compile_everything():
-    def resized():
-        for step in range(20):
-            gaussian_drop_in(size=ODD + 2018 * step, eps=0.1 / (1 + step))
-
-    found = {f"{target} {name}": compile_launches(target, CALLS[name]) for target, name in CASES}
-    return found | {RESIZED: compile_launches("sm_90", resized)}
-
-
-@pytest.fixture(scope="module")
-def compiled(tmp_path_factory):
-    report = tmp_path_factory.mktemp("triton") / "kernels.json"
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.test_triton_compile", report]
-    done = subprocess.run(
-        command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return json.loads(report.read_text())
+def assert_reproducible(kernel):
+    ir = kernel.asm["ttir"]
+    assert set(re.findall(r"tt\.atomic.*-> (\w+)", ir)) <= {"i32"}
+    # Only a sum of two is the same in every register layout.
+    assert all(shape.endswith("x2") for shape in re.findall(r"\}\) : \(tensor<([\dx]+)xf\d+>\) ->", ir))
+    assert not re.search(r"\.approx|\.ftz|div\.full", kernel.asm.get("ptx", ""))
 
 
-def over_elements(kernels):
-    found = [kernel for kernel in kernels if kernel["name"] == "elements_kernel"]
-    assert found
-    return found
+def wide_accesses(kernel):
+    if "amdgcn" in kernel.asm:
+        patterns, code = (
+            [rf"(?:global|buffer)_{way}_dwordx4" for way in ("load", "store")],
+            kernel.asm["amdgcn"],
+        )
+    else:
+        patterns, code = [rf"{way}\.global\.(?:v4\.b32|v2\.b64)" for way in ("ld", "st")], kernel.asm["ptx"]
+    return tuple(len(re.findall(pattern, code)) for pattern in patterns)
 
 
-@pytest.mark.parametrize(("target", "name"), CASES)
-def test_compiles_to_reproducible_arithmetic(compiled, target, name):
-    assert over_elements(compiled[f"{target} {name}"])
-    for kernel in compiled[f"{target} {name}"]:
-        assert "tt.atomic" not in kernel["ir"]
-        # Only a sum of two is the same in every register layout.
-        summed = re.findall(r"\}\) : \(tensor<([\dx]+)xf\d+>\) ->", kernel["ir"])
-        assert all(shape.endswith("x2") for shape in summed)
-        assert summed or kernel["name"] == "elements_kernel"
-        assert not re.search(r"\.approx|\.ftz|div\.full", kernel.get("ptx", ""))
+@pytest.mark.parametrize("name", DROP_INS)
+@in_the_compiling_process
+def test_drop_ins_move_128_bits_and_do_not_spill(name):
+    kernel = one_pass_kernel(DROP_INS[name])
+    assert wide_accesses(kernel) == ((3, 2) if "gaussian" in name else (2, 1)), wide_accesses(kernel)
+    assert Kernel(kernel.asm["cubin"], kernel.name).stack_bytes == 0
 
 
 @pytest.mark.parametrize(
-    ("target", "name"), [case for case in CASES if case[0] != "gfx942" and case[1] in CONTIGUOUS_DROP_INS]
+    ("target", "name"),
+    [
+        *[("sm_90", name) for name in LAYOUTS],
+        *[(target, name) for target in ("sm_80", "gfx942") for name in ("interleaved", "per column")],
+    ],
 )
-def test_contiguous_drop_ins_move_128_bits_and_do_not_spill(compiled, target, name):
-    for kernel in over_elements(compiled[f"{target} {name}"]):
-        assert kernel["stack"] == 0
-        # Only the last tile's accesses are masked. The others are of whole tiles, or of a single value.
-        for instruction, tile_access in (
-            ("ld", r"tt\.load %\S+ : tensor"),
-            ("st", r"tt\.store %\S+, %\S+ : tensor"),
-        ):
-            tiles = re.findall(tile_access + r"<1x(\d\d+)x!tt\.ptr<b?f(\d+)>>", kernel["ir"])
-            wide = re.findall(instruction + r"\.global\.(?:v4\.b32|v2\.b64)", kernel["ptx"])
-            bits_per_thread = sum(int(size) * int(bits) for size, bits in tiles) // 128
-            assert 128 * len(wide) == bits_per_thread > 0
+@in_the_compiling_process
+def test_usual_layouts_move_128_bits(target, name):
+    make_loss, *expected = LAYOUTS[name]
+    found = wide_accesses(one_pass_kernel(make_loss, target))
+    assert list(found) == expected, found
 
 
-@pytest.mark.parametrize("name", [*IN_DOUBLE, "gaussian_nll float64"])
-def test_float64_kernels_round_no_float_to_float32(compiled, name):
+@pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if not family.drop_in])
+@in_the_compiling_process
+def test_float64_kernels_round_no_float_to_float32(name):
     """Triton does that to any Python float that it is not told the type of, but its interpreter does not."""
-    for kernel in over_elements(compiled[f"sm_90 {name}"]):
-        assert not re.search(r"%\w+: f32|arith\.truncf", kernel["ir"])
-        constants = re.findall(
-            r"arith\.constant (?:dense<)?(-?\d\.\d+(?:[eE][-+]\d+)?)>? : \S*f64", kernel["ir"]
-        )
-        assert constants
-        for constant in map(float, constants):
-            odd_part = math.frexp(constant)[0].as_integer_ratio()[0]
-            assert not 16 < odd_part.bit_length() <= 24, constant
+    constant = "drop" if name == "negative_binomial" else "exact"  # Its exact one is slow to compile.
+    ir = one_pass_kernel(partial(every_gradient, name, torch.float64, constant)).asm["ttir"]
+    assert not re.search(r"arith\.truncf|arith\.constant (?:dense<)?-?\d\.\S* : \S*f32", ir)
+    constants = re.findall(r"arith\.constant (?:dense<)?(-?\d\.\d+(?:[eE][-+]\d+)?)>? : \S*f64", ir)
+    assert constants
+    for constant in map(float, constants):
+        odd_part = math.frexp(constant)[0].as_integer_ratio()[0]
+        assert not 16 < odd_part.bit_length() <= 24, constant
 
 
-def test_offsets_take_64_bits_only_where_needed(compiled):
-    for name, expected in (("beyond 32 bits", True), ("gaussian_nll", False)):
-        for kernel in over_elements(compiled[f"sm_90 {name}"]):
-            assert bool(re.search(r"tt\.addptr .*xi64>", kernel["ir"])) == expected
+@in_the_compiling_process
+def test_indices_take_64_bits_only_where_needed():
+    def beyond_32_bits():
+        return fn.gaussian_nll_loss(leaf(1 << 16, 1), data(1 << 17), 0.1)
+
+    for make_loss, expected in ((beyond_32_bits, True), (gaussian, False)):
+        assert bool(re.search(r"arith\.cmpi ult.*xi64>", one_pass_kernel(make_loss).asm["ttir"])) == expected
 
 
-def test_other_sizes_and_floats_reuse_the_kernels(compiled):
-    assert {kernel["hash"] for kernel in compiled[RESIZED]} == {
-        kernel["hash"] for kernel in compiled["sm_90 gaussian_nll"]
-    }
+def step(make_loss, upstream=1.0):
+    torch.manual_seed(0)
+    loss, *leaves = make_loss()
+    return loss, *torch.autograd.grad(loss, leaves, torch.full_like(loss, upstream))
 
 
-if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(json.dumps(compile_everything()))
+@pytest.mark.parametrize(
+    "name", ["gaussian", "odd rows, 16 bits beside 32", "interleaved", "per row", "per column"]
+)
+@in_the_compiling_process
+def test_the_machine_code_is_right_and_gives_the_same_bits_in_one_pass_and_two(name):
+    from tests.simulator.triton_kernels import simulated_triton
+
+    make_loss = LAYOUTS[name][0] if name in LAYOUTS else partial(gaussian, size=12291)
+    with simulated_triton():
+        two_passes = step(make_loss)
+        selection.choose(torch.device("cpu")).one_pass_from = 0
+        torch.testing.assert_close(step(make_loss), two_passes, rtol=0, atol=0)
+        missed_guess = step(make_loss, 0.5)
+    with fn.backend("reference"):
+        torch.testing.assert_close((two_passes, missed_guess), (step(make_loss), step(make_loss, 0.5)))
+
+
+def counted(name):
+    return ctypes.c_uint64.in_dll(_stub, name)
+
+
+@in_the_compiling_process
+def test_tritons_launcher_hands_the_driver_the_words():
+    x, target = data(12291), data(12291)
+    counted("noted_words").value = 27
+    with ThreadPoolExecutor(1) as pool:  # A new thread has no current context.
+        loss = pool.submit(fn.backend("triton")(fn.poisson_nll_loss), x, target).result()
+    counted("noted_words").value = 0
+    words = list((ctypes.c_uint64 * 27).in_dll(_stub, "words"))
+    assert (counted("blocks").value, counted("threads").value, words[:2]) == (3, 128, [1, 12291])
+    assert {x.data_ptr(), target.data_ptr(), loss.data_ptr()} <= set(words)
+
+
+@in_the_compiling_process
+def test_the_first_forward_loads_all_that_other_sizes_numbers_and_passes_need():
+    with fn.backend("triton"):
+        selection.choose(torch.device("cpu")).one_pass_from = 1 << 16
+        gaussian()
+        loads = counted("loads").value
+        assert loads > 0
+        for number, size in enumerate([35, 4096, 100_003, 1 << 17], 1):
+            launches = counted("launches").value
+            step(partial(gaussian, size=size, eps=0.1 / number), upstream=number)
+            assert counted("launches").value == launches + 2
+    assert counted("loads").value == loads

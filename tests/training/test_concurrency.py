@@ -17,8 +17,6 @@ from tests.training.cases import CASES, MASKED, POISSON, assert_same_bits, outco
 
 
 def test_concurrent_calls_give_the_bits_of_sequential_ones(kernel):
-    if kernel.emulated and kernel.name == "triton":
-        pytest.skip("Triton's interpreter is not thread-safe")
     jobs = [(case, case.inputs(kernel.device, 6000), upstream) for case in CASES for upstream in (1.0, 0.3)]
 
     def run(job):

@@ -9,7 +9,7 @@ from tests.training.cases import GAUSSIAN, MASKED, POISSON, gradients, outcome
 
 @pytest.fixture
 def deferring(kernel):
-    if kernel.name == "cpu" or (kernel.name == "triton" and kernel.emulated):
+    if kernel.name == "cpu":
         pytest.skip("on CPU tensors this backend raises at once")
     return kernel
 

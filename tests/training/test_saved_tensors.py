@@ -87,8 +87,6 @@ def test_create_graph_under_hooks(backend):
 
 
 def test_backward_releases_the_inputs_while_the_loss_lives(backend, passes):
-    if backend.name == "triton" and backend.emulated:
-        pytest.skip("Triton's interpreter keeps its arguments in a reference cycle")
     leaf, *others = CHUNKED.inputs(backend.device)
     gc.disable()
     try:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton.language as tl
 
 from fusednll.backends.triton.kind import ANY_SPACING
-from fusednll.backends.triton.language import INTERPRETED, device_function, log2
+from fusednll.backends.triton.language import INTERPRETED, device_function, known, log2
 from fusednll.backends.triton.words import pointer
 
 
@@ -71,8 +71,8 @@ def locate(words: tl.tuple, access: tl.constexpr, row: tl.tensor, column: tl.ten
 def _in_runs(words: tl.tuple, access: tl.constexpr, offset: tl.tensor) -> tl.tensor:
     """Triton drops a hint unless it is given in the function that computes the value."""
     pointers = pointer(words[access.data], access.dtype) + offset
-    pointers = tl.max_contiguous(pointers, tl.constexpr(access.run))
-    return tl.multiple_of(pointers, tl.constexpr(access.alignment))
+    pointers = tl.max_contiguous(pointers, known(access.run))
+    return tl.multiple_of(pointers, known(access.alignment))
 
 
 @device_function
@@ -84,7 +84,7 @@ def _locate_stretch(words: tl.tuple, access: tl.constexpr, tile: Tile, stretch: 
 
 
 @device_function
-def unzip(x: tl.tensor, count: tl.constexpr) -> tl.tuple:
+def _unzip(x: tl.tensor, count: tl.constexpr) -> tl.tuple:
     """x[0::count], x[1::count] and so on. Within a thread's run, that only renames registers."""
     lanes: tl.tuple = (x,)
     for _ in tl.static_range(log2(count)):
@@ -124,11 +124,11 @@ def write(words: tl.tuple, access: tl.constexpr, tile: Tile, value: tl.tensor) -
 def read_interleaved(words: tl.tuple, access: tl.constexpr, tile: Tile, dtype: tl.constexpr) -> tl.tensor:
     """The mask takes whole runs. Each part reads them all, and the compiler does that once."""
     stored: tl.tuple = ()
-    for stretch in tl.static_range(tl.constexpr(access.spacing)):
+    for stretch in tl.static_range(known(access.spacing)):
         loaded = tl.load(_locate_stretch(words, access, tile, stretch), tile.mask, 1)
-        stored += unzip(decode(loaded, dtype), access.run)
+        stored += _unzip(decode(loaded, dtype), access.run)
     own: tl.tuple = ()
-    for element in tl.static_range(tl.constexpr(access.run)):
+    for element in tl.static_range(known(access.run)):
         own += (stored[element * access.spacing + access.part],)
     return _zip(own)
 
@@ -137,9 +137,9 @@ def read_interleaved(words: tl.tuple, access: tl.constexpr, tile: Tile, dtype: t
 def write_interleaved(words: tl.tuple, access: tl.constexpr, tile: Tile, results: tl.tuple) -> None:
     """All of the head's parts. The mask takes whole runs."""
     parts: tl.tuple = ()
-    for part in tl.static_range(tl.constexpr(access.spacing)):
-        parts += (unzip(results[access.parts[part]], access.run),)
-    for stretch in tl.static_range(tl.constexpr(access.spacing)):
+    for part in tl.static_range(known(access.spacing)):
+        parts += (_unzip(results[access.parts[part]], access.run),)
+    for stretch in tl.static_range(known(access.spacing)):
         stored: tl.tuple = ()
         for at in tl.static_range(stretch * access.run, (stretch + 1) * access.run):
             stored += (parts[at % access.spacing][at // access.spacing],)

@@ -17,7 +17,7 @@ from fusednll.backends.triton.access import (
     write_interleaved,
 )
 from fusednll.backends.triton.element import evaluate_tile
-from fusednll.backends.triton.language import device_function, log2
+from fusednll.backends.triton.language import device_function, known, log2
 from fusednll.backends.triton.sums import (
     accumulate,
     emit_columns_and_totals,
@@ -25,7 +25,7 @@ from fusednll.backends.triton.sums import (
     empty_sum,
     finish_sums,
 )
-from fusednll.backends.triton.words import number, numbers, place, pointer, size
+from fusednll.backends.triton.words import number, options_and_floors, place, pointer, size
 
 
 class Block(NamedTuple):
@@ -64,7 +64,7 @@ def _read_for_block(words: tl.tuple, kind: tl.constexpr, tile: Tile) -> tl.tuple
     """The sources that are the same in every step, and 1 for the others."""
     values: tl.tuple = ()
     for slot in tl.static_range(len(kind.sources)):
-        values += (tl.broadcast_to(_read_fixed(words, kind, kind.sources[slot], tile), (kind.tile,)),)
+        values += (tl.broadcast_to(_read_fixed(words, kind, known(kind.sources[slot]), tile), (kind.tile,)),)
     return values
 
 
@@ -90,9 +90,9 @@ def _read_again(
         if kind.sources[slot].read_each != each:
             values += (old[slot],)
         elif len(kind.sources[slot].parts) > 0:
-            values += (read_interleaved(words, kind.sources[slot], tile, kind.dtype),)
+            values += (read_interleaved(words, known(kind.sources[slot]), tile, kind.dtype),)
         else:
-            values += (read(words, kind.sources[slot], tile, kind.dtype),)
+            values += (read(words, known(kind.sources[slot]), tile, kind.dtype),)
     return values
 
 
@@ -101,7 +101,9 @@ def _read_ends(words: tl.tuple, kind: tl.constexpr, ends: Tile, old: tl.tuple) -
     values: tl.tuple = ()
     for slot in tl.static_range(len(old)):
         if kind.sources[slot].read_each == "step":
-            values += (tl.where(ends.mask, read(words, kind.sources[slot], ends, kind.dtype), old[slot]),)
+            values += (
+                tl.where(ends.mask, read(words, known(kind.sources[slot]), ends, kind.dtype), old[slot]),
+            )
         else:
             values += (old[slot],)
     return values
@@ -112,21 +114,27 @@ def _write(words: tl.tuple, kind: tl.constexpr, tile: Tile, results: tl.tuple, i
     for output in tl.static_range(len(results)):
         if kind.outputs[output].data != 0 and kind.outputs[output].sum == "none":
             if not in_runs or len(kind.outputs[output].parts) == 0:
-                write(words, kind.outputs[output], tile, results[output])
+                write(words, known(kind.outputs[output]), tile, results[output])
             elif kind.outputs[output].part == 0:
-                write_interleaved(words, kind.outputs[output], tile, results)
+                write_interleaved(words, known(kind.outputs[output]), tile, results)
 
 
 @device_function
 def _evaluate(
     words: tl.tuple, kind: tl.constexpr, terms: tl.constexpr, values: tl.tuple, is_inside: tl.tensor
 ) -> tl.tuple:
-    options = numbers(words, place("options"), len(kind.formula.positive_options), kind.dtype)
-    floors = numbers(words, place("floors"), kind.formula.parameters, kind.dtype)
+    options, floors = options_and_floors(words, kind)
     scale = number(words[place("gradient_scale")], kind.dtype)
     flag = words[place("error")]
     return evaluate_tile(
-        kind.formula, terms, values, options, floors, scale, is_inside & (flag != 0), pointer(flag, tl.int32)
+        known(kind.formula),
+        terms,
+        values,
+        options,
+        floors,
+        scale,
+        is_inside & (flag != 0),
+        pointer(flag, tl.int32),
     )
 
 
@@ -138,7 +146,7 @@ def _pieces(kind: tl.constexpr, block: Block, row: tl.tensor, past: tl.tensor, i
     """
     first = past - (tl.arange(0, kind.tile) % kind.piece).to(kind.index)
     whole = in_rows & (first < block.columns) & (first + kind.piece <= block.columns)
-    return Tile(row, block.column_begin + past, tl.max_constancy(whole, tl.constexpr(kind.piece)))
+    return Tile(row, block.column_begin + past, tl.max_constancy(whole, known(kind.piece)))
 
 
 @device_function
@@ -180,7 +188,7 @@ def run_block(words: tl.tuple, kind: tl.constexpr, terms: tl.constexpr, block_nu
     fixed = _read_for_block(words, kind, _pieces(kind, block, down, across, tl.full((), True, tl.int1)))
     sums: tl.tuple = ()
     for output in tl.static_range(len(kind.outputs)):
-        sums += (empty_sum(kind, kind.outputs[output].sum),)
+        sums += (empty_sum(kind, known(kind.outputs[output].sum)),)
 
     # Pieces start where the element's number, not its column, is a multiple of their length. So a contiguous
     # tensor keeps its wide accesses whatever the rows' length, and a row's first piece may start before it.

@@ -6,13 +6,13 @@ import triton.language as tl
 from fusednll.backends.triton.access import Tile, read
 from fusednll.backends.triton.arithmetic import anywhere
 from fusednll.backends.triton.block import run_block
-from fusednll.backends.triton.language import device_function
+from fusednll.backends.triton.language import device_function, known
 from fusednll.backends.triton.words import number, place, pointer, size
 
 
 @device_function
 def _read_witnesses(words: tl.tuple, kind: tl.constexpr, index: tl.tensor, wanted: tl.tensor) -> tl.tensor:
-    return read(words, kind.witness, Tile(index, index, wanted), tl.float64)
+    return read(words, known(kind.witness), Tile(index, index, wanted), tl.float64)
 
 
 @device_function

@@ -1,5 +1,6 @@
 """Gets each kind of Triton kernel ready to start: compiled and on a GPU, or in Triton's interpreter."""
 
+import ctypes
 import dataclasses
 import functools
 import threading
@@ -42,7 +43,9 @@ class TritonKernels(Kernels):
         return torch.cuda.device(self.device if self.device.type == "cuda" else -1)
 
     def _launcher(self, kernel: CompiledKernel) -> Launcher:
-        run = kernel.run  # This loads it. It stays loaded while `kernel` lives.
+        run = kernel.run  # This loads it.
+        # Deleting it would unload it under a graph that holds it, or at exit, when Triton is already gone.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(kernel))
 
         def launch(blocks: int, stream: int, words: tuple[int, ...]) -> None:
             # There is no launch metadata and there are no hooks, and the two constants' values are not read.

@@ -1,7 +1,7 @@
 """What differs between compiled Triton and its interpreter."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import triton
 import triton.language as tl
@@ -27,3 +27,9 @@ sum_along = tl.sum.fn if INTERPRETED else tl.sum
 @triton.constexpr_function
 def log2(power_of_two: int) -> int:
     return power_of_two.bit_length() - 1
+
+
+@triton.constexpr_function
+def known(field: Any) -> Any:
+    """A constant's field as a constant of its own, which hints, loops and Triton 3.6's calls insist on."""
+    return field

@@ -9,7 +9,7 @@ import triton.language as tl
 
 from fusednll.backends.triton.access import Tile, write
 from fusednll.backends.triton.kind import Kind
-from fusednll.backends.triton.language import device_function, log2, sum_along
+from fusednll.backends.triton.language import device_function, known, log2, sum_along
 from fusednll.backends.triton.words import number, place, pointer, size
 
 
@@ -69,13 +69,13 @@ def _write_result(
 ) -> None:
     if output == 0:
         sums *= number(words[place("loss_scale")], tl.float64)
-    write(words, kind.outputs[output], at, sums)
+    write(words, known(kind.outputs[output]), at, sums)
 
 
 @device_function
 def _emit(words: tl.tuple, kind: tl.constexpr, output: tl.constexpr, at: Tile, sums: tl.tensor) -> None:
     """Delivers a block's share. Here and below, a tile's rows are parts and its columns are results."""
-    parts, results = _parts_and_results(words, kind, kind.outputs[output].sum)
+    parts, results = _parts_and_results(words, kind, known(kind.outputs[output].sum))
     if parts == 1:
         _write_result(words, kind, output, at, sums)
     else:
@@ -127,7 +127,7 @@ def _add_partials(
     words: tl.tuple, kind: tl.constexpr, output: tl.constexpr, begin: tl.tensor, end: tl.tensor
 ) -> None:
     """Of results [begin, end). Which block does so depends on timing, but the order of the terms does not."""
-    parts, results = _parts_and_results(words, kind, kind.outputs[output].sum)
+    parts, results = _parts_and_results(words, kind, known(kind.outputs[output].sum))
     partials = pointer(words[kind.outputs[output].partials], tl.float64)
     # A lone block may add thousands of parts, so each thread has several loads in flight.
     length: tl.constexpr = 2 * kind.threads

@@ -31,9 +31,15 @@ def number(word: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 
 
 @device_function
-def numbers(words: tl.tuple, first: tl.constexpr, count: tl.constexpr, dtype: tl.constexpr) -> tl.tuple:
-    """As float64, which formulas take their options and floors in."""
-    found: tl.tuple = ()
-    for word in tl.static_range(first, first + count):
-        found += (number(words[word], dtype).to(tl.float64),)
-    return found
+def options_and_floors(words: tl.tuple, kind: tl.constexpr) -> tuple[tl.tuple, tl.tuple]:
+    """As float64, which formulas take them in."""
+    options: tl.tuple = ()
+    for option in tl.static_range(len(kind.formula.positive_options)):
+        options += (number(words[place("options") + option], kind.dtype).to(tl.float64),)
+    floors: tl.tuple = ()
+    for slot in tl.static_range(len(kind.formula.small_floors)):
+        word = words[place("floors") + slot]
+        floors += (
+            number(word, tl.float64 if kind.formula.small_floors[slot] else kind.dtype).to(tl.float64),
+        )
+    return options, floors

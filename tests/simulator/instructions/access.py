@@ -5,6 +5,7 @@ import operator
 import numpy as np
 
 from tests.simulator.instructions.table import instruction
+from tests.simulator.threads import WARP
 
 _SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
 # Every access here takes effect at once, so caching and ordering change nothing.
@@ -38,6 +39,29 @@ def store(t, i, target, a):
     space, address = _place(t, i, target)
     size = _SIZES.get(i.which(_SIZES), 4)
     space.store(t, address, size, [t.raw(a, word) for word in range(max(size // 4, 1))])
+
+
+def _matrix_halves(t, i, operand):
+    """The addresses of a thread's two 16-bit values in each 8 x 8 matrix, whose rows eight lanes name."""
+    rows, lane = t.spread(t.each(t.address(operand)), 0), t.ids % WARP
+    places = [(lane // 4, 2 * (lane % 4) + half)[:: -1 if i.has("MT88") else 1] for half in range(2)]
+    matrices = range(int(i.which(("2", "4"), "1")))
+    return [
+        [rows[t.ids - lane + 8 * matrix + row] + 2 * column for row, column in places] for matrix in matrices
+    ]
+
+
+@instruction("LDSM", "16 M88 MT88 2 4")
+def load_matrices(t, i, out, source):
+    pairs = [[t.memories.shared.load(t, at, 2)[0] for at in pair] for pair in _matrix_halves(t, i, source)]
+    t.write_words(out, [low | high << 16 for low, high in pairs])
+
+
+@instruction("STSM", "16 M88 MT88 2 4")
+def store_matrices(t, i, target, a):
+    for word, pair in enumerate(_matrix_halves(t, i, target)):
+        for half, at in enumerate(pair):
+            t.memories.shared.store(t, at, 2, [t.raw(a, word) >> 16 * half])
 
 
 _UPDATES = {
