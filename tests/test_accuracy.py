@@ -6,7 +6,7 @@ import json
 import math
 import os
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
@@ -228,9 +228,6 @@ def oracles(sweep, dtype, link):
     if not FAMILIES[sweep.family].drop_in:
         decades = (max(math.log10(info.tiny), -60), min(decades[1] - 0.6, 60))
 
-    def formula(*raw):
-        return sweep.exact(*[oracle.LINKS[link](x) if i in sweep.linked else x for i, x in enumerate(raw)])
-
     rng, found = random.Random(f"{sweep.family} {dtype} {link}"), []
     while len(found) < POINTS:
         point = sweep.point(Draw(rng, decades))
@@ -238,8 +235,8 @@ def oracles(sweep, dtype, link):
             continue
         point = [raw_value(x, link) if i in sweep.linked else x for i, x in enumerate(point)]
         point = torch.tensor(point, dtype=torch.float64).to(dtype).tolist()
-        if (sweep.family != "gamma" or point[-1] > 0) and (sweep.smooth_at_zero or point[0] != point[-1]):
-            found.append(oracle.Oracle(formula, point))
+        if is_smooth(sweep, point):
+            found.append(oracle.Oracle(linked_formula(sweep, link), point))
     return found
 
 
@@ -309,6 +306,129 @@ def underflowing(sweep):
 def test_underflowing_softplus(kernel, name):
     sweep = LIKELIHOODS[name]
     assert_within_bound(kernel, sweep, underflowing(sweep), torch.float32, "Softplus")
+
+
+def linked_formula(sweep, link, floor=0.0):
+    def formula(*raw):
+        return sweep.exact(
+            *[oracle.LINKS[link](x) + floor if i in sweep.linked else x for i, x in enumerate(raw)]
+        )
+
+    return formula
+
+
+def is_smooth(sweep, point):
+    return (sweep.family != "gamma" or point[-1] > 0) and (sweep.smooth_at_zero or point[0] != point[-1])
+
+
+@functools.cache
+def drawn_beyond_float32(sweep, link):
+    """Points whose raw values fit float32, while at least one linked parameter does not."""
+    rng, found = random.Random(f"beyond {sweep.family} {link}"), []
+    highest = 70 if link == "Exp" else 37
+    while len(found) < POINTS:
+        point = sweep.point(Draw(rng, rng.choice([(-70, highest), (-46, 0), (0, min(41, highest))])))
+        beyond = {i for i, x in enumerate(point) if x != 0 and not 1.2e-38 < abs(x) < 8e37}
+        if beyond and beyond.issubset(sweep.linked) and max(point) < 10.0**highest:
+            raw = torch.tensor(
+                [raw_value(x, link) if i in sweep.linked else x for i, x in enumerate(point)]
+            ).tolist()
+            found += [oracle.Oracle(linked_formula(sweep, link), raw)] * is_smooth(sweep, raw)
+    return found
+
+
+@pytest.mark.parametrize("link", ["Exp", "Softplus"])
+@pytest.mark.parametrize("name", LIKELIHOODS)
+def test_sweep_of_parameters_that_float32_cannot_hold(kernel, name, link):
+    sweep = LIKELIHOODS[name]
+    assert_within_bound(kernel, sweep, drawn_beyond_float32(sweep, link), torch.float32, link)
+
+
+# A location or an exposure may have a link too.
+ALL_LINKED = LIKELIHOODS | {
+    **{name: replace(LIKELIHOODS[name], linked=(0, 1)) for name in ("normal_std", "normal_var", "laplace")},
+    **{name: replace(LIKELIHOODS[name], linked=(0, 1)) for name in ("poisson_exposure", "poisson_drop")},
+    "student_t": replace(LIKELIHOODS["student_t"], linked=(0, 1, 2)),
+    "negative_binomial_exposure": Sweep(
+        "negative_binomial",
+        elementwise(fn.NegativeBinomial),
+        lambda m, r, e, y: oracle.negative_binomial(m * e, r, y),
+        lambda draw: (*overdispersed(draw), 1.0),
+        (0, 1, 2),
+    ),
+}
+
+
+@functools.cache
+def corners(sweep, dtype):
+    """Seeded combinations of raw values whose exp underflows, is ordinary, or overflows."""
+    far = (-120.0, -95.0, 89.0, 100.0, 180.0) if dtype == torch.float32 else (-748.0, -720.0, 711.0, 740.0)
+    rng = random.Random(sweep.family)
+    arity = len(sweep.point(Draw(rng, (-2, 2))))
+    choices = [(*far, 0.5) if i in sweep.linked else (0.0,) for i in range(arity - 1)]
+    targets = (0.0, 2.0**-70, 0.5, 3.0, 2.0**65)
+    points = [point for point in itertools.product(*choices, targets) if is_smooth(sweep, point)]
+    chosen = rng.sample(points, min(len(points), POINTS if dtype == torch.float32 else POINTS // 6))
+    return [oracle.Oracle(linked_formula(sweep, "Exp"), list(point)) for point in chosen]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("name", ALL_LINKED)
+def test_every_link_may_underflow_or_overflow(kernel, name, dtype):
+    sweep = ALL_LINKED[name]
+    assert_within_bound(kernel, sweep, corners(sweep, dtype), dtype, "Exp")
+
+
+@pytest.mark.parametrize("link", ["Exp", "Softplus"])
+@pytest.mark.parametrize(
+    ("dtype", "floor", "raws"),
+    [
+        (torch.float32, 1e-50, (-200.0, -110.0, -100.0, -45.0, 2.0)),
+        (torch.float32, 1e-37, (-200.0, -100.0, -85.0, -45.0, 2.0)),
+        (torch.float32, 1e-3, (-200.0, -7.0, 2.0, 100.0)),
+        (torch.float64, 1e-320, (-749.0, -737.0, -700.0, 2.0)),
+    ],
+    ids=str,
+)
+def test_a_floor_of_any_size(kernel, link, dtype, floor, raws):
+    floored = functools.partial(getattr(fn, link), floor=floor)
+    sweep = Sweep("normal_var", elementwise(lambda h: fn.Normal(0.0, var=floored(h))), None, None, (0,))
+    sweeps = [
+        replace(sweep, exact=lambda var, y: oracle.normal(0, var, y)),
+        replace(sweep, loss=elementwise(lambda h: fn.Poisson(floored(h))), exact=oracle.poisson),
+    ]
+    for each, y in zip(sweeps, (0.0, 2.0**20), strict=True):
+        points = [oracle.Oracle(linked_formula(each, link, floor), [raw, y]) for raw in raws]
+        assert_within_bound(kernel, each, points, dtype, None)
+
+
+@pytest.mark.parametrize(
+    ("build", "raw", "y", "loss", "gradient"),
+    [
+        (lambda h: fn.Normal(0, var=fn.Exp(h)), 90, 5e19, 46.94319, -0.524251),
+        (lambda h: fn.StudentT(fn.Exp(h)), 89, 3, 5.418939, 0),
+        (lambda h: fn.NegativeBinomial(5, fn.Exp(h)), 89, 3, 1.963446, 0),
+        (lambda h: fn.Gamma(fn.Exp(h), fn.Exp(h)), 89, 1, -43.58106, -0.5),
+        (lambda h: fn.VonMises(0, fn.Exp(h)), 89, 0, -43.58106, -0.5),
+        (lambda h: fn.Poisson(fn.Softplus(h, floor=1e-50)), -110, 2, 220.68133, -1.988227),
+        (lambda h: torch.distributions.NegativeBinomial(50, logits=h), 85, 3, 4239.9967, 50),
+        (lambda h: torch.distributions.NegativeBinomial(h, logits=0.0), 0, 0, 0, math.log(2)),
+    ],
+    ids=["normal", "student_t", "negative_binomial", "gamma", "von_mises", "floor", "logits", "total_count"],
+)
+def test_ordinary_results_of_extreme_parameters(kernel, build, raw, y, loss, gradient):
+    raw, y = torch.tensor([[raw], [y]], dtype=torch.float32, device=kernel.device)
+    found = fn.nll(build(raw.requires_grad_()), y)
+    assert found.item() == pytest.approx(loss, rel=1e-5)
+    assert torch.autograd.grad(found, raw)[0].item() == pytest.approx(gradient, rel=1e-4, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["normal_std", "normal_var", "laplace", "student_t"])
+def test_a_subnormal_scale(kernel, name):
+    sweep, scale = LIKELIHOODS[name], 2.0**-140
+    errors = [2.0**-70, 3 * 2.0**-69] if name == "normal_var" else [scale / 2, 3 * scale]
+    points = [oracle.Oracle(sweep.exact, [*[4.0] * (name == "student_t"), 0.0, scale, y]) for y in errors]
+    assert_within_bound(kernel, sweep, points, torch.float32, None)
 
 
 @pytest.mark.parametrize("rate", [3e305, 3e306])

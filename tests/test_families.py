@@ -1,6 +1,9 @@
 """What must hold for every declared family, on every backend."""
 
 import math
+import os
+import subprocess
+import sys
 
 import mpmath
 import pytest
@@ -80,6 +83,60 @@ def test_dropped_elements_add_exactly_zero(backend, family, how):
     assert all(gradient[~kept].eq(0).all() for gradient in gradients)
     expected = on_reference(loss_of(family), *[x[kept] for x in inputs])
     assert_near([loss, *[gradient[kept] for gradient in gradients]], expected)
+
+
+@every_family
+@pytest.mark.parametrize("upstream", ["each", "uniform"])
+def test_a_zero_upstream_gradient_adds_exactly_zero(kernel, family, upstream):
+    inputs = inputs_for(family, (4, 35), kernel.device)
+    used = torch.rand(4, 35, device=kernel.device) > (0.4 if upstream == "each" else 1)
+    junk = torch.tensor([math.nan, math.inf, 0.0, 1e-44], device=kernel.device)[:, None]
+    spoiled = [torch.where(used, x, junk.roll(i // 2)).requires_grad_() for i, x in enumerate(inputs)]
+    losses = loss_of(family, reduction="none")(*spoiled)
+    gradients = torch.autograd.grad(
+        (losses.where(used, 0) if upstream == "each" else losses).sum() * used.any(), spoiled
+    )
+    assert all(gradient[~used].eq(0).all() for gradient in gradients)
+    expected = on_reference(loss_of(family, reduction="sum", mask=used), *inputs, upstream=1.0)
+    assert_near(gradients, expected[1:])
+
+
+@every_family
+def test_an_extreme_element_changes_no_bit_of_the_others(kernel, family):
+    inputs = inputs_for(family, (3, 700), kernel.device)
+    inputs[0] = inputs[0][0]
+    loss = loss_of(family, "exp", reduction="none")
+    plain = loss_and_gradients(loss, *inputs, upstream=1.0)
+    for x in inputs[:-1]:
+        x[..., 333] = 95.0
+    others = torch.arange(700, device=kernel.device) != 333
+    found = loss_and_gradients(loss, *inputs, upstream=1.0)
+    assert_same_bits([x[..., others] for x in found], [x[..., others] for x in plain])
+
+
+@pytest.mark.slow
+def test_a_thread_without_memory_raises():
+    if os.environ.get("FUSEDNLL_TEST_NATIVE"):
+        pytest.skip("a sanitizer needs its own address space")
+    script = """
+import resource, torch, fusednll as fn
+torch.set_num_threads(2)
+x = torch.rand(1 << 17, dtype=torch.float64)
+small = x.float()
+fn.poisson_nll_loss(small, small)  # Starts the threads. Buffers for float64 are allocated apart.
+_, hard = resource.getrlimit(resource.RLIMIT_DATA)
+in_use = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmData"))
+resource.setrlimit(resource.RLIMIT_DATA, (1024 * (in_use + 256), hard))
+try:
+    fn.poisson_nll_loss(x, x)
+except MemoryError:
+    resource.setrlimit(resource.RLIMIT_DATA, (hard, hard))
+    print(fn.poisson_nll_loss(x, x).isfinite().item())
+"""
+    # Otherwise malloc may find room in memory that the process already has.
+    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
+    assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
 
 
 @every_family

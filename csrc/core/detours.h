@@ -16,15 +16,15 @@ struct TakeDetours {
 
 // They are not compiled at all, and the pack must be evaluated again. Even where they never run, they would
 // cost a CPU loop its registers.
+template <class V>
 struct MissDetours {
-  bool is_missed = false;
+  typename V::Lane::Bool lanes = typename V::Lane::Bool{};
 
-  template <class Mask>
-  FUSEDNLL_INLINE bool take(Mask where) {
-    is_missed |= any(where);
+  FUSEDNLL_INLINE bool take(typename V::Mask where) {
+    lanes = lanes | where.merged();
     return false;
   }
-  FUSEDNLL_INLINE bool missed_one() const { return is_missed; }
+  FUSEDNLL_INLINE bool missed_one() const { return V::Lane::any(lanes); }
 };
 
 }  // namespace fusednll

@@ -69,7 +69,7 @@ FUSEDNLL_INLINE TileResult fast_tile(const Launch& launch, const TileStreams& st
                                      Formula formula, const TileStreams& settled) {
   formula.small_floors = 0;
   const Progress<T> progress =
-      advance<F, T, kHasTerms, MissDetours>(formula, settled, launch.gradient_scale, count, {});
+      advance<F, T, kHasTerms, MissDetours<Values<T>>>(formula, settled, launch.gradient_scale, count, {});
   if (progress.done < count) return finish_carefully<F, T>(launch, streams, count, progress);
   return {sum_lanes<T>(progress.loss), 0};
 }
@@ -79,15 +79,35 @@ __attribute__((noinline)) TileResult any_tile(const Launch& launch, const TileSt
   return fast_tile<F, T, kHasTerms>(launch, streams, count, launch.formula, streams);
 }
 
-// Most counts have no exposure and want no gradient of their own. Knowing so frees registers in the loop.
+// Most calls have no option, no optional parameter, no link on a location, and want no gradient in the
+// target. Knowing so frees registers in the loop. This makes a Formula one of those.
+template <class F>
+FUSEDNLL_INLINE Formula made_plain(Formula formula) {
+  constexpr int kTarget = F::kParameters, kLast = kTarget - 1;
+  formula.positive_options = 0;
+  formula.outputs &= ~(1u << gradient_of(kTarget));
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < F::kParameters; ++i) {
+    if (!F::domain(i).has_low() || (F::kLastIsOptional && i == kLast)) formula.links[i] = Link::kIdentity;
+  }
+  if (F::kLastIsOptional) {
+    formula.sources &= ~(1u << kLast);
+    formula.outputs &= ~(1u << gradient_of(kLast));
+  }
+  return formula;
+}
+
+// Only a family with a location or an optional parameter gains enough for another loop.
+template <class F>
+constexpr bool has_plain_tile() {
+  bool gains = F::kLastIsOptional;
+  for (int i = 0; i < F::kParameters; ++i) gains |= !F::domain(i).has_low();
+  return gains && !F::kDropIn;
+}
+
 template <class F, class T, bool kHasTerms>
-TileResult plain_counts_tile(const Launch& launch, const TileStreams& streams, int count) {
-  constexpr int kTarget = F::kParameters, kExposure = kTarget - 1;
-  Formula formula = launch.formula;
-  formula.sources &= ~(1u << kExposure);
-  formula.outputs &= ~(1u << (1 + kExposure) | 1u << (1 + kTarget));
-  formula.links[kExposure] = Link::kIdentity;
-  return fast_tile<F, T, kHasTerms>(launch, streams, count, formula, streams);
+TileResult plain_tile(const Launch& launch, const TileStreams& streams, int count) {
+  return fast_tile<F, T, kHasTerms>(launch, streams, count, made_plain<F>(launch.formula), streams);
 }
 
 // Nothing else that the formula computes is used, so the compiler leaves it out.
@@ -155,10 +175,9 @@ TileFunction choose_usual_tile(const Formula& formula) {
 template <class F, class T, bool kHasTerms>
 TileFunction choose_tile_function(const Launch& launch) {
   if (launch.formula.small_floors) return careful_tile<F, T>;
-  if constexpr (F::kLastIsOptional) {
-    const bool is_plain =
-        !launch.formula.has(F::kParameters - 1) && !launch.formula.wants_gradient(F::kParameters);
-    if (is_plain) return plain_counts_tile<F, T, kHasTerms>;
+  if constexpr (has_plain_tile<F>()) {
+    const FormulaKind kind = launch.formula, plain = made_plain<F>(launch.formula);
+    if (memcmp(&kind, &plain, sizeof kind) == 0) return plain_tile<F, T, kHasTerms>;
   }
   if constexpr (F::kDropIn && std::is_same_v<T, float> && !kHasTerms) {
     switch (launch.sources[0].dtype) {

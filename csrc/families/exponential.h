@@ -24,7 +24,7 @@ struct exponential : Family</*parameters=*/1> {
   static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
                                                  Detours& detours) {
     const Parameter<V>& rate = parameters[kRate];
-    const auto test_of_value_rate = rate.value > V::kHuge;
+    const auto overflowed = rate.value > V::kHuge;
     V log_slope_rate{}, rate_gradient{};
     if (formula.wants_gradient(kRate)) {
       log_slope_rate = rate.log_slope();
@@ -35,10 +35,10 @@ struct exponential : Family</*parameters=*/1> {
       loss = fma(rate.value, y, -rate.log());
     }
     if (formula.wants_loss() || formula.wants_gradient(kRate)) {
-      if (FUSEDNLL_RARELY(detours.take(test_of_value_rate))) {
+      if (FUSEDNLL_RARELY(detours.take(overflowed))) {
         const V events = narrow(wide(y) * rate.wide().value);
-        loss = select(test_of_value_rate, events - rate.log(), loss);
-        rate_gradient = select(test_of_value_rate, (events - 1) * log_slope_rate, rate_gradient);
+        loss = select(overflowed, events - rate.log(), loss);
+        rate_gradient = select(overflowed, (events - 1) * log_slope_rate, rate_gradient);
       }
     }
     return {loss, {rate_gradient, rate.value}};

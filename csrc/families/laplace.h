@@ -31,7 +31,9 @@ struct laplace : Family</*parameters=*/2> {
     const V inverse_scale = scale.inverse();
     const V pull = select(error == 0, 0, select(error < 0, -inverse_scale, inverse_scale));
     const V ratio = abs(error) * inverse_scale;
-    const auto extreme = overflows(ratio + scale.value);
+    const auto overflowed = overflows(ratio + scale.value);
+    // An underflowed location would put a target of 0 on the kink.
+    const auto extreme = loc.is_linked ? overflowed | (loc.value < V::kTiny) : overflowed;
     V distance = ratio;
     V loc_gradient = -pull * loc.slope;
     V target_gradient = pull;

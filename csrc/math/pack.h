@@ -23,8 +23,10 @@ struct PackMask {
   friend FUSEDNLL_INLINE M operator|(M a, M b) { FUSEDNLL_EACH(M, a.part[i] | b.part[i]); }
   friend FUSEDNLL_INLINE M operator!(M a) { FUSEDNLL_EACH(M, Lane::invert(a.part[i])); }
 
+  FUSEDNLL_INLINE typename Lane::Bool merged() const { return (part[i] | ...); }
+
   // Only ever used to skip work: an element's result never depends on its neighbours.
-  friend FUSEDNLL_INLINE bool any(M a) { return Lane::any((a.part[i] | ...)); }
+  friend FUSEDNLL_INLINE bool any(M a) { return Lane::any(a.merged()); }
 };
 
 template <class V>

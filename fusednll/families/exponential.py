@@ -18,5 +18,6 @@ def exponential(rate: Parameter, y: Value) -> Terms:
     usual = fma(rate.value, y, -rate.log), fma(rate.slope, y, -rate.log_slope)
     events = narrow(wide(y) * rate.wide.value)
     careful = events - rate.log, (events - 1) * rate.log_slope
-    loss, rate_gradient = rarely(rate.value > HUGE, careful, usual)
+    overflowed = rate.value > HUGE
+    loss, rate_gradient = rarely(overflowed, careful, usual)
     return Terms(loss, (rate_gradient, rate.value))

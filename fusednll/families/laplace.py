@@ -3,6 +3,7 @@
 from fusednll.families.declaration import NON_NEGATIVE, family
 from fusednll.formulas import (
     LOG_2,
+    TINY,
     Constant,
     Parameter,
     Terms,
@@ -22,7 +23,9 @@ def laplace(loc: Parameter, scale: Parameter, y: Value, constant: Constant) -> T
     pull = select(error == 0, 0, select(error < 0, -scale.inverse, scale.inverse))
     ratio = abs(error) * scale.inverse
     usual = ratio, -pull * loc.slope, (1 - ratio) * scale.log_slope, pull
-    extreme = overflows(ratio + scale.value)
+    overflowed = overflows(ratio + scale.value)
+    # An underflowed location would put a target of 0 on the kink.
+    extreme = branch(loc.is_linked, overflowed | (loc.value < TINY), overflowed)
     distance, *gradients = rarely(extreme, _out_of_range(loc, scale, y), usual)
 
     loss = scale.log + distance

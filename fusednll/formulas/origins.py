@@ -65,12 +65,14 @@ def comments_on(origin: Origin) -> Iterator[Comment]:
 def _read(file: str) -> tuple[dict[int, Comment], dict[int, Comment]]:
     """For each line, its function's docstring, and the comment above or beside its statement."""
     source = Path(file).read_text()
-    above, beside = {}, {}
+    above: dict[int, str] = {}
+    beside: dict[int, str] = {}
     for token in tokenize.generate_tokens(io.StringIO(source).readline):
         if token.type == tokenize.COMMENT:
             (above if token.line.lstrip().startswith("#") else beside)[token.start[0]] = token.string[2:]
 
-    docstrings, comments = {}, {}
+    docstrings: dict[int, Comment] = {}
+    comments: dict[int, Comment] = {}
     for node in ast.walk(ast.parse(source)):
         if not isinstance(node, ast.FunctionDef | ast.Assign | ast.Return):
             continue

@@ -37,9 +37,7 @@ class Formula:
     drop_in: bool
     finite_inputs: bool
     stand_ins: tuple[float, ...]
-    bounds: tuple[
-        tuple[int, float, float, int], ...
-    ]  # Slot, low, high and error code of all that is checked.
+    bounds: tuple[tuple[int, float, float, int], ...]  # Each checked slot, its low and high, and its code.
 
 
 def _bits(mask: int, count: int) -> tuple[bool, ...]:
