@@ -25,7 +25,7 @@ struct Memo {
   template <class V, class Compute>
   FUSEDNLL_INLINE V recall(int term, Compute compute) const {
 #ifdef __CUDACC__
-    return compute();  // A GPU's compiler lifts such terms out of the loop by itself.
+    return compute();  // A GPU thread has no table.
 #else
     if (known >> term & 1) return V::load(values + term * kPitch);
     const V result = compute();

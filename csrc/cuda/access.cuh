@@ -110,9 +110,9 @@ __device__ __forceinline__ void read_pack(Arguments<Index> arguments, Access acc
                   step = access.spacing * access.size;
         const int32_t before = arguments.before_run_of(access, columns.first + columns.past_first(first),
                                                        columns.first + columns.past_first(last));
-        const char *const early = address(first), *const late = address(last) - (last - first) * step;
-        const bool is_early = (i == first) | ((i != last) & (i - first < before));
-        run.load((is_early ? early : late) + (i - first) * step);
+        const char* const early = address(first) + (i - first) * step;
+        const char* const late = address(last) - (last - i) * step;
+        i == first ? run.load(early) : i == last ? run.load(late) : run.load(i - first < before, early, late);
       } else {
         run.load(address(i) + (access.part - part) * access.size);
       }

@@ -110,13 +110,35 @@ class Block {
       const Index end = begin + ((column_end_ - begin) & -static_cast<Index>(piece == N ? N : N * width()));
       FUSEDNLL_KEEP_LOOP
       for (Index first = begin + lane_ * piece; first < end; first += N * width()) {
-        step(row, Columns<Index, N>{first, static_cast<Index>(piece * width()), piece, N});
+        if FUSEDNLL_KNOWN (K::counts_mask) {
+          count_mask(first);
+        } else {
+          step(row, Columns<Index, N>{first, static_cast<Index>(piece * width()), piece, N});
+        }
       }
       FUSEDNLL_KEEP_LOOP
       for (Index left = column_begin_ + lane_; left < column_end_ - (end - begin); left += width()) {
         step(row, Columns<Index, 1>{left < begin ? left : left + (end - begin), 0, 1, 1});
       }
     });
+  }
+
+  // Every kept element then has the same loss, so the bytes are counted four at a time.
+  __device__ __forceinline__ void count_mask(Index first) {
+    T sources[K::kSlots], results[K::kOutputs];
+    for (T& absent_or_true : sources) absent_or_true = 1;
+    int kept = 0;
+    K::for_each_source([&](int slot, auto access) {
+      if FUSEDNLL_KNOWN (access.is_number) {
+        sources[slot] = values_[slot];
+      } else {
+        auto run = run_of<true>(access);
+        run.load(arguments_.address(access, source_rows_[slot], first));
+        kept = run.count_true();
+      }
+    });
+    K::evaluate(arguments_, sources, results, TakeDetours{});
+    sums_[kLoss][0] += kept ? results[kLoss] * kept : 0;
   }
 
   // The block is one step wide, and its rows are whole pieces long.
@@ -135,7 +157,7 @@ class Block {
     });
   }
 
-  // A value for each column is read once, and the compiler can lift what follows from it out of the loop.
+  // A value for each column is read once.
   static __device__ __forceinline__ FUSEDNLL_KNOWN bool is_held(int row_axes, int column_axes) {
     return K::walk == gpu::kDownColumns && row_axes == 0 && column_axes > 0;
   }

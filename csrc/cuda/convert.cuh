@@ -41,6 +41,21 @@ class Run {
     for (int byte = 0; byte < kBytes; byte += kStep) load_words<kStep>(from + byte, words_ + byte / 4);
   }
 
+  __device__ __forceinline__ void load(bool is_first, const char* first, const char* second) {
+    FUSEDNLL_UNROLL
+    for (int byte = 0; byte < kBytes; byte += kStep)
+      load_either<kStep>(is_first, first + byte, second + byte, words_ + byte / 4);
+  }
+
+  // Of a mask.
+  __device__ __forceinline__ int count_true() const {
+    constexpr uint32_t kLowBits = 0x7f7f7f7f;
+    int count = 0;
+    FUSEDNLL_UNROLL
+    for (const uint32_t word : words_) count += __popc((((word & kLowBits) + kLowBits) | word) & ~kLowBits);
+    return count;
+  }
+
   __device__ __forceinline__ void store(char* to) const {
     FUSEDNLL_UNROLL
     for (int byte = 0; byte < kBytes; byte += kStep) store_words<kStep>(to + byte, words_ + byte / 4);

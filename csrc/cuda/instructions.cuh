@@ -24,6 +24,22 @@ __device__ __forceinline__ void load_words(const char* from, uint32_t* words) {
   }
 }
 
+// Two loads, of which one is switched off, take fewer instructions than choosing between two addresses.
+template <int kBytes>
+__device__ __forceinline__ void load_either(bool is_first, const char* first, const char* second,
+                                            uint32_t* words) {
+#define FUSEDNLL_EITHER(type)                                                                           \
+  asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.global.nc." type " %0, [%2]; @!p ld.global.nc." type \
+      " %0, [%3]; }"                                                                                    \
+      : "=r"(words[0])                                                                                  \
+      : "r"(uint32_t(is_first)), "l"(first), "l"(second))
+  if constexpr (kBytes == 1) FUSEDNLL_EITHER("u8");
+  if constexpr (kBytes == 2) FUSEDNLL_EITHER("u16");
+  if constexpr (kBytes == 4) FUSEDNLL_EITHER("b32");
+  if constexpr (kBytes > 4) load_words<kBytes>(is_first ? first : second, words);
+#undef FUSEDNLL_EITHER
+}
+
 template <int kBytes>
 __device__ __forceinline__ void store_words(char* to, const uint32_t* words) {
   if constexpr (kBytes == 2) asm volatile("st.global.u16 [%0], %1;" ::"l"(to), "r"(words[0]));

@@ -70,7 +70,14 @@ struct Specialised {
   using T = std::conditional_t<kKind.in_double != 0, double, float>;
   using Index = std::conditional_t<kKind.wide_indices != 0, uint64_t, uint32_t>;
   static constexpr int kPack = kKind.pack, piece = kKind.piece, walk = kKind.walk;
+  static constexpr bool counts_mask = kKind.counts_mask();
   static constexpr int kSlots = kKind.formula.slots.count(), kOutputs = kKind.formula.slots.outputs();
+
+  // How many must fit a multiprocessor, which leaves a thread 96, 128 or 168 registers. Told nothing, ptxas
+  // spills to fit more, and told 1 it takes so many that too few loads are in flight.
+  static constexpr int kResidentBlocks = kKind.in_double || F::kParameters > 2  ? 3
+                                         : walk == gpu::kFlat && piece == kPack ? 5
+                                                                                : 4;
 
   struct Words {
     uint64_t words[kKind.words];
@@ -110,14 +117,13 @@ struct Specialised {
 }  // namespace fusednll::cuda
 
 // Defines the kernel `name` for a family and a KernelKind's integers.
-// Told nothing of how many blocks must fit, ptxas spills to fit more.
-#define FUSEDNLL_KERNEL(name, family, ...)                                                         \
-  struct name##_kind {                                                                             \
-    static constexpr auto kKind =                                                                  \
-        __builtin_bit_cast(fusednll::gpu::KernelKind, fusednll::gpu::KindIntegers{{__VA_ARGS__}}); \
-  };                                                                                               \
-  using name##_kernel = fusednll::cuda::Specialised<fusednll::families::family, name##_kind>;      \
-  extern "C" __global__ void __launch_bounds__(fusednll::gpu::kThreads, 1)                         \
-      name(const __grid_constant__ name##_kernel::Words arguments) {                               \
-    fusednll::cuda::run_kernel<name##_kernel>(arguments.words);                                    \
+#define FUSEDNLL_KERNEL(name, family, ...)                                                              \
+  struct name##_kind {                                                                                  \
+    static constexpr auto kKind =                                                                       \
+        __builtin_bit_cast(fusednll::gpu::KernelKind, fusednll::gpu::KindIntegers{{__VA_ARGS__}});      \
+  };                                                                                                    \
+  using name##_kernel = fusednll::cuda::Specialised<fusednll::families::family, name##_kind>;           \
+  extern "C" __global__ void __launch_bounds__(fusednll::gpu::kThreads, name##_kernel::kResidentBlocks) \
+      name(const __grid_constant__ name##_kernel::Words arguments) {                                    \
+    fusednll::cuda::run_kernel<name##_kernel>(arguments.words);                                         \
   }

@@ -36,7 +36,7 @@ struct Lane<float> : ScalarLane<float> {
   static __device__ __forceinline__ float tame_divide(float a, float b) { return a * rough_reciprocal(b); }
 
   // Both scale the divisor to where it and its reciprocal are normal numbers. Unlike IEEE division they have
-  // no branch, so the compiler lifts them out of a loop whose elements share the divisor.
+  // no branch, and a pack's elements that share a divisor share the work.
   static __device__ __forceinline__ float reciprocal(float x) {
     const float lift = abs(x) < 1 ? 0x1p24f : 0x1p-24f;
     return rough_reciprocal(x * lift) * lift;

@@ -61,7 +61,9 @@ struct poisson : Family</*parameters=*/2> {
     } else {
       mean = rate.value;
       if (formula.wants_gradient(kRate)) {
-        rate_gradient = rate.slope - xmul(y, log_slope_rate);
+        // Only a rate that is given as 0 has an infinite logarithm, which a count of 0 must cancel.
+        rate_gradient =
+            rate.is_linked ? fma(-y, log_slope_rate, rate.slope) : rate.slope - xmul(y, log_slope_rate);
       }
       if (formula.wants_gradient(kExposure)) {
         exposure_gradient = 0;
@@ -82,7 +84,8 @@ struct poisson : Family</*parameters=*/2> {
           log_mean = rate.log();
         }
         if (formula.wants_loss()) {
-          loss = mean - xmul(y, log_mean);
+          loss =
+              rate.is_linked && !formula.has(kExposure) ? fma(-y, log_mean, mean) : mean - xmul(y, log_mean);
         }
         if (formula.wants_gradient(kTarget)) {
           y_gradient = -log_mean;

@@ -83,6 +83,16 @@ struct KernelKind {
 
   // A number as the upstream gradient is a guess, which is never 0.
   FUSEDNLL_INLINE constexpr bool has_guess() const { return operands[formula.slots.upstream()].is_number; }
+  // Whether all that varies is a mask whose packs each come in one access, as in a mean's denominator.
+  FUSEDNLL_INLINE constexpr bool counts_mask() const {
+    for (int slot = 0; slot < formula.slots.count(); ++slot) {
+      if (slot != formula.slots.mask() && operands[slot].data && !operands[slot].is_number) return false;
+    }
+    const Access& mask = operands[formula.slots.mask()];
+    const Sum sum = operands[output_operand(kLoss)].sum;
+    return mask.size == 1 && mask.spacing == 1 && mask.run == pack &&
+           (sum == Sum::kTotal || sum == Sum::kPerRow);
+  }
   FUSEDNLL_INLINE constexpr int output_operand(int output) const { return formula.slots.count() + output; }
   FUSEDNLL_INLINE constexpr int operand_count() const { return output_operand(formula.slots.outputs()); }
 };

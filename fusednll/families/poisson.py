@@ -36,7 +36,7 @@ from fusednll.formulas.mathematics.wide import Wide, narrow, wide
 )
 def poisson(rate: Parameter, exposure: Parameter, y: Value, constant: Constant) -> Terms:
     """mean - y log(mean) + lgamma(y + 1), with mean = rate exposure."""
-    unexposed = rate.value, rate.slope - xmul(y, rate.log_slope), 0
+    unexposed = rate.value, _less_count_times(rate.slope, y, rate.log_slope, rate.is_linked), 0
     mean, rate_gradient, exposure_gradient = branch(
         exposure.is_present, _exposed(rate, exposure, y), unexposed
     )
@@ -53,7 +53,7 @@ def poisson(rate: Parameter, exposure: Parameter, y: Value, constant: Constant) 
     from_series = series.loss(misfit)
     loss, y_gradient = branch(
         constant.is_dropped,
-        (mean - xmul(y, log_mean), -log_mean),
+        (_less_count_times(mean, y, log_mean, rate.is_linked & ~exposure.is_present), -log_mean),
         (
             branch(
                 constant.is_exact,
@@ -64,6 +64,11 @@ def poisson(rate: Parameter, exposure: Parameter, y: Value, constant: Constant) 
         ),
     )
     return Terms(loss, (rate_gradient, exposure_gradient, y_gradient))
+
+
+def _less_count_times(first: Value, y: Value, factor: Value, is_finite: Flag) -> Value:
+    # Only a rate that is given as 0 has an infinite logarithm, which a count of 0 must cancel.
+    return branch(is_finite, fma(-y, factor, first), first - xmul(y, factor))
 
 
 def _exposed(rate: Parameter, exposure: Parameter, y: Value) -> tuple[Value, ...]:

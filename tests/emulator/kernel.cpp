@@ -13,8 +13,14 @@ class AnyRun {
  public:
   AnyRun(DType dtype, int count) : dtype_(dtype), count_(count) {}
 
-  void load(const char* from) {
-    visit_run([&](auto& run) { run.load(from); });
+  template <class... From>
+  void load(From... from) {
+    visit_run([&](auto& run) { run.load(from...); });
+  }
+  int count_true() {
+    int count;
+    visit_run([&](auto& run) { count = run.count_true(); });
+    return count;
   }
   void store(char* to) {
     visit_run([&](auto& run) { run.store(to); });
@@ -61,7 +67,7 @@ const gpu::KernelKind* kind;
 
 struct AnyKind {
   static constexpr int kSlots = kMaxSlots, kOutputs = kMaxOutputs;
-  static inline int piece, walk;
+  static inline int piece, walk, counts_mask;
 
   static AnyAccess witness() { return {kind->witness}; }
 
@@ -115,6 +121,7 @@ extern "C" __attribute__((visibility("default"))) void emulate(const gpu::Kernel
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   kind = launched, AnyKind::piece = kind->piece, AnyKind::walk = kind->walk;
+  AnyKind::counts_mask = kind->counts_mask();
   const auto kernel = kind->wide_indices ? choose_kernel<uint64_t>() : choose_kernel<uint32_t>();
   emulator::launch(blocks, [&] { kernel(words); });
 }

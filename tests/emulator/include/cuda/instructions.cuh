@@ -14,6 +14,7 @@
 #define __noinline__
 #define __shared__ static
 #define __log2f __builtin_log2f
+#define __popc __builtin_popcount
 #define __logf __builtin_logf
 #define __ldcg *
 #define __threadfence()
@@ -38,6 +39,11 @@ void load_words(const char* from, uint32_t* words) {
   if (reinterpret_cast<uintptr_t>(from) % kBytes) emulator::fail("a misaligned load");
   words[0] = 0;
   std::memcpy(words, from, kBytes);
+}
+
+template <int kBytes>
+void load_either(bool is_first, const char* first, const char* second, uint32_t* words) {
+  load_words<kBytes>(is_first ? first : second, words);
 }
 
 template <int kBytes>
