@@ -16,7 +16,6 @@ from tests.support.compare import assert_near, assert_same_bits, loss_and_gradie
 
 pytestmark = needs_simulator
 H100_MULTIPROCESSORS = 132
-LARGE = (32, 40, 1000)  # Takes one pass.
 
 
 def leaf(*shape):
@@ -36,18 +35,19 @@ class TorchOperations(torch.profiler.profile):
         return {name for name in names if not any(word in name for word in harmless)}
 
 
-@pytest.mark.parametrize("shape", [LARGE, (8, 40, 100)], ids=["one_pass", "two_passes"])
-@pytest.mark.parametrize("masked", [False, True], ids=["plain", "masked"])
+@pytest.mark.parametrize(("masked", "one_pass_from"), [(False, 1), (True, 1), (True, 2**62)], ids=str)
 @pytest.mark.parametrize(
     ("std", "dim"),
     [("full", None), ("full", -1), ("column", -1), ("row", 0), ("channel", (1, 2)), ("scalar", None)],
     ids=str,
 )
-def test_a_step_takes_three_launches_and_one_more_to_count(shape, masked, std, dim):
+def test_a_step_takes_three_launches_and_one_more_to_count(masked, one_pass_from, std, dim):
+    shape = (8, 40, 1000)
     own = {"full": shape, "column": shape[2:], "row": (*shape[:2], 1), "channel": (shape[1], 1), "scalar": ()}
     loc, std, target, mask = leaf(*shape), leaf(*own[std]), torch.rand(shape), torch.rand(shape) < 0.7
     upstream = torch.ones(target.sum(dim).shape)
     with simulated(sample=True) as launches:
+        selection.resolve("cuda", loc.device).one_pass_from = one_pass_from
         for _ in range(2):  # The first call also makes the buffers that the kernels report to.
             launches.clear()
             with TorchOperations() as others:
@@ -116,7 +116,6 @@ def _captured_step(driver, x, upstream, separately):
 def test_a_replayed_backward_follows_its_upstream_gradient(separately):
     x, upstream = leaf(20_000), torch.ones(())
     with simulated_driver() as driver:
-        selection.resolve("cuda", x.device).one_pass_from = 0
         step(fn.poisson_nll_loss(x, x.detach()), x)
         graphs, (gradient,) = _captured_step(driver, x, upstream, separately)
         graphs[0]()

@@ -22,8 +22,7 @@ Problem with_upstream(Problem problem, char* data, DType dtype) {
 
 GpuBackend::GpuBackend(py::object kernels) : kernels_(kernels), stream_(kernels.attr("current_stream")) {
   is_asynchronous = true;
-  // Below this the inputs should still be in L2 for backward, so a second pass is cheap. Not timed on a GPU.
-  one_pass_from = 1 << 20;
+  one_pass_from = 1;  // Either way there are two launches, and after one pass the second has nothing to do.
   if (const py::object driver = kernels.attr("driver"); !driver.is_none()) {
     driver_.emplace([&](const char* name) { return driver.attr("address")(name).cast<uintptr_t>(); },
                     driver.attr("context").cast<uintptr_t>());

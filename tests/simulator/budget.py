@@ -172,12 +172,16 @@ def count(loss, make, shape, parameters):
 
 
 if __name__ == "__main__":
-    print("| call | instructions | budget | share | launches | registers | stack |\n|---|--:|--:|--:|--:|--:|--:|")
+    print(
+        "| call | instructions | budget | share | launches | registers | stack |\n|---|--:|--:|--:|--:|--:|--:|"
+    )
     for name, case in CASES.items():
         if all(word in name for word in sys.argv[1:]):
             found = count(*case)
             kernels = [launch.kernel for launch in found.launches]
-            registers = f"{max(each.registers for each in kernels)} | {max(each.stack_bytes for each in kernels)}"
+            registers = (
+                f"{max(each.registers for each in kernels)} | {max(each.stack_bytes for each in kernels)}"
+            )
             figures = (
                 f"{found.instructions:.0f} | {found.budget:.0f} | {found.instructions / found.budget:.2f}"
             )
