@@ -32,6 +32,7 @@ pybind11_add_module(_native NO_EXTRAS
   csrc/python/kind.cpp
   csrc/python/known_kinds.cpp
   csrc/python/module.cpp
+  csrc/python/operators.cpp
   csrc/python/plan.cpp
   csrc/python/tensor.cpp)
 target_link_libraries(_native PRIVATE gpu_launches OpenMP::OpenMP_CXX)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fusednll.bench.contest import Batch, Case, Contender, Contest
 from fusednll.bench.problem import Loss, autograd_step
+from fusednll.core.internals import bare_apply
 
 EMPTY_FUNCTION, BYTES_ONLY, EMPTY_OPERATOR = FLOORS = ("empty-function", "bytes-only", "empty-operator")
 
@@ -50,13 +51,28 @@ def _function(forward: Callable[..., Tensor], backward: Callable[[Tensor], Seque
     return Floor
 
 
-def _without_wrapper(function: Any) -> Any:
-    """`apply` as fusednll calls it."""
-    return super(torch.autograd.Function, function).apply
+class _Allocating(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, target: Tensor) -> Tensor:
+        ctx.gradient = torch.empty_like(x)
+        return torch.empty((), device=x.device) if x.is_cuda else torch.empty(())
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return ctx.gradient, None
 
 
-def _empty_function(batch: Batch, loss: Tensor, gradients: list[Tensor]) -> Any:
-    return _without_wrapper(_function(lambda *_: loss.detach(), lambda _: gradients))
+def empty_function(contest: Contest) -> Contender:
+    """Allocates a loss and one gradient, however many the real loss has."""
+    batches, apply = contest.ours[0].batches, bare_apply(_Allocating)
+    answers = contest.reference(batches[0])
+
+    def step(batch: Batch) -> tuple[Tensor, ...]:
+        x = batch.parameters[0]
+        torch.autograd.grad(apply(x, batch.data[0]), x)
+        return answers
+
+    return Contender(EMPTY_FUNCTION, step, batches)
 
 
 def _bytes_only(batch: Batch, loss: Tensor, gradients: list[Tensor]) -> Any:
@@ -68,7 +84,7 @@ def _bytes_only(batch: Batch, loss: Tensor, gradients: list[Tensor]) -> Any:
         written += [torch.bitwise_not(x, out=_new_like(x)) for x in others]
         return loss.detach()
 
-    return _without_wrapper(_function(forward, lambda _: gradients))
+    return bare_apply(_function(forward, lambda _: gradients))
 
 
 def _new_like(x: Tensor) -> Tensor:
@@ -88,7 +104,6 @@ def _empty_operator(batch: Batch, loss: Tensor, gradients: list[Tensor]) -> Loss
 
 
 _BUILDERS: dict[str, Callable[[Batch, Tensor, list[Tensor]], Loss]] = {
-    EMPTY_FUNCTION: _empty_function,
     BYTES_ONLY: _bytes_only,
     EMPTY_OPERATOR: _empty_operator,
 }

@@ -83,6 +83,7 @@ def connect(
     is_watched: Callable[[], bool],
     choose_backend: Callable[..., Backend | None],
     record: Callable[..., Tensor],
+    differentiate_reference: Callable[[Call, Operands, tuple[int, ...], Tensor], Gradients],
     raise_pending: Callable[[], None],
     raise_error: Callable[[int], None],
     error_cell: Callable[[torch.device], int],
@@ -97,13 +98,15 @@ def loss(key: object, call: Call | None, packing: Packing | None, /, *operands: 
     and this kind of operands.
     """
 
-def backward(
-    job: Any, saved: tuple[Tensor, ...], upstream: Tensor, early: Gradients | None, /
-) -> Gradients | None:
-    """What the autograd Function's backward returns, or None if the kernels cannot give it."""
+def forward(ctx: Any, results: tuple[Any, ...], /, *differentiated: Tensor) -> Tensor:
+    """The autograd Function's, which `loss` applies."""
 
-def unpack(job: Any, saved: tuple[Tensor, ...], /) -> tuple[Call, Operands, tuple[int, ...]]:
-    """The call, its operands, and the slots that get a gradient."""
+def backward(ctx: Any, upstream: Tensor, /) -> Gradients: ...
+
+backward_method: Any  # The same, which binds to an instance as a function written in Python does.
+
+def early_gradients(ctx: Any, /) -> Gradients | None:
+    """What `backward` will return if the guess holds."""
 
 def operator_loss(kind: Kind, backend: str, operands: Operands, out: Tensor | None, /) -> Tensor | None:
     """Without autograd. None if the kernels cannot take the operands."""

@@ -143,9 +143,9 @@ def test_bench_command_rejects_bad_arguments(arguments):
         ("families", ["eager"], ["--max-elements", "4096"], 8),
         ("sweep", ["eager"], ["--max-elements", "1000", "--only", "forward+backward:"], None),
         ("scaling", ["bytes-only"], ["--quick", "--max-elements", "1e7", "--only", "forward+backward"], 1),
-        ("limits", ["empty-function"], ["--only", "fixed cost"], 1),
+        ("limits", ["empty-function"], ["--only", "fixed cost"], 8),
         ("limits", ["empty-operator"], ["--only", "compiled: student-t"], 1),
-        ("limits", ["bytes-only"], ["--max-elements", "1024", "--only", "gaussian"], 2),
+        ("limits", ["bytes-only"], ["--max-elements", "1024", "--only", "gaussian", "backward"], 2),
     ],
 )
 def test_suite_agrees_and_writes_its_files(tmp_path, name, peers, filters, rows):

@@ -4,13 +4,12 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from benchmarks.floors import BYTES_ONLY, EMPTY_FUNCTION, EMPTY_OPERATOR, with_floor
+from benchmarks.floors import BYTES_ONLY, EMPTY_OPERATOR, with_floor
 from benchmarks.plots import plot_by_size
 from benchmarks.suite import Options, Suite
-from benchmarks.suites import dropins
+from benchmarks.suites import dropins, overhead
 from benchmarks.suites.families import family_case
 from fusednll.bench.contest import Case
-from fusednll.bench.dropins import drop_in_case
 from fusednll.bench.measure import Result
 from fusednll.bench.problem import COMPILE, GRAD_AND_VALUE, TRAINING
 from fusednll.bench.report import markdown_table
@@ -20,13 +19,12 @@ _RIVALS = (COMPILE, GRAD_AND_VALUE)
 
 
 def _cases(options: Options) -> list[Case]:
-    eager = replace(drop_in_case("poisson", "float32", (_TINY,), True, options.settings), group="fixed cost")
     compiled = [
         family_case(name, "float32", _TINY, options.settings, compiled=True)
         for name in ("normal", "student-t")  # The first is traced, and the second calls the kernels.
     ]
     return [
-        with_floor(eager, EMPTY_FUNCTION),
+        *overhead.cases(options.settings),
         *[with_floor(replace(case, group="compiled", peers=(COMPILE,)), EMPTY_OPERATOR) for case in compiled],
         *[
             with_floor(replace(case, peers=_RIVALS), BYTES_ONLY)
@@ -51,4 +49,8 @@ def _ceilings(results: Sequence[Result]) -> str:
     return markdown_table([f"{BYTES_ONLY} over", *_RIVALS], [*rows, row("all", complete)]) if rows else ""
 
 
-SUITE = Suite("Losses with no arithmetic, beside the real ones", _cases, plot_by_size, _ceilings)
+def _remarks(results: Sequence[Result]) -> str:
+    return "\n\n".join(filter(None, [overhead.table(results), _ceilings(results)]))
+
+
+SUITE = Suite("Losses with no arithmetic, beside the real ones", _cases, plot_by_size, _remarks)

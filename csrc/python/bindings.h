@@ -7,7 +7,8 @@ namespace fusednll {
 // The base class of all backends, and the CPU's.
 void bind_backends(py::module_& module);
 
-// The ways to run a call: eagerly, or as the kernel of an operator.
+// The two ways to run a call: eagerly, or as the kernel of an operator.
 void bind_engine(py::module_& module);
+void bind_operators(py::module_& module);
 
 }  // namespace fusednll

@@ -1,5 +1,7 @@
 // A whole forward or backward in one call: check, read, plan, allocate and run. fusednll/_native.pyi has the
 // arguments. Whatever is unusual is declined, and Python then finds another route or says what is wrong.
+#include <algorithm>
+
 #include "python/bindings.h"
 #include "python/guess.h"
 #include "python/known_kinds.h"
@@ -25,13 +27,13 @@ struct Job {
     return capsule;
   }
 
-  // An object for each slot, as forward had them.
-  void restore(Objects saved, PyObject** operands) const {
-    for (int slot = 0; slot < kind->formula.slots.upstream(); ++slot) {
-      operands[slot] = numbers[slot] ? numbers[slot].ptr() : Py_None;
-    }
+  // The operands as forward had them, in `slots`.
+  Objects restore(Objects saved, PyObject** slots) const {
+    const int count = kind->formula.slots.upstream();
+    for (int slot = 0; slot < count; ++slot) slots[slot] = numbers[slot] ? numbers[slot].ptr() : Py_None;
     int next = 0;
-    Plan::for_each_slot(tensors, kind->packing, [&](int slot) { operands[slot] = saved[next++].ptr(); });
+    Plan::for_each_slot(tensors, kind->packing, [&](int slot) { slots[slot] = saved[next++].ptr(); });
+    return {slots, count};
   }
 
   std::shared_ptr<const Kind> kind;
@@ -40,9 +42,15 @@ struct Job {
   uint32_t tensors, differentiated;
   py::object numbers[kMaxSlots];
   std::shared_ptr<History> history;
-  double guess = NAN;  // For which forward wrote the gradients.
-  uint64_t capture = 0;
+  py::object early_gradients;  // Written during forward,
+  double guess = NAN;          // for this upstream gradient,
+  uint64_t capture = 0;        // under this capture.
 };
+
+py::handle job_attribute() {
+  static const py::handle name = PyUnicode_InternFromString("job");
+  return name;
+}
 
 // A tuple of `leading` Nones, and then of `make(slot)` for each of the slots.
 template <class Make>
@@ -61,35 +69,19 @@ py::tuple new_gradients(Plan& plan, const Job& job) {
                    [&](int slot) { return plan.new_gradient(slot); });
 }
 
-void run_forward(Plan& plan, const Kind& kind, Backend& backend, uint32_t differentiated) {
-  Pass pass{plan.problem, plan.outputs};
-  if (kind.reports) {
-    invoke(policy().raise_pending);
-    if (backend.is_asynchronous) {
-      pass.error = static_cast<int32_t*>(address_from(invoke(policy().error_cell, plan.device)));
-    }
-  }
-  pass.differentiated = plan.with_all_parts(differentiated);
-  pass.lay_out_gradients = [&plan, differentiated](Outputs& outputs) {
-    plan.lay_out_gradients(differentiated, outputs);
-  };
-  const int32_t error = backend.run(pass);
-  if (error && kind.reports) invoke(policy().raise_error, py::int_(error));
-}
-
-// The gradients, if forward is to write them.
-py::object guess_gradients(Plan& plan, Job& job) {
+// Has forward write the gradients too, if there is a guess and it would gain.
+void guess_gradients(Plan& plan, Job& job) {
   Backend& backend = *job.backend;
   // A recomputed or offloaded forward must not hold gradients: that is the memory its user wants back.
   if (job.kind->reduction == Reduction::kNone || plan.problem.elements < backend.one_pass_from ||
       saved_tensors_are_hooked() || (backend.one_pass_from > 0 && !backend.suits_one_pass(plan.problem))) {
-    return py::none();
+    return;
   }
   job.history = History::of(*job.kind, backend, plan.device);
-  if (!job.history || std::isnan(job.guess = job.history->guess())) return py::none();
+  if (!job.history || std::isnan(job.guess = job.history->guess())) return;
   job.capture = backend.capture();
   plan.guess_upstream(job.guess);
-  return new_gradients(plan, job);
+  job.early_gradients = new_gradients(plan, job);
 }
 
 py::object loss(Objects arguments) {
@@ -114,7 +106,7 @@ py::object loss(Objects arguments) {
   plan.widen_for_denominator(backend);
   py::object result = plan.new_loss();
   if (!differentiated) {
-    run_forward(plan, *kind, backend, 0);
+    plan.run_forward(backend, 0);
     return result;
   }
 
@@ -122,43 +114,50 @@ py::object loss(Objects arguments) {
   for (uint32_t left = plan.numbers; left; left &= left - 1) {
     job->numbers[__builtin_ctz(left)] = py::float_(plan.problem.sources[__builtin_ctz(left)].value);
   }
-  const py::object early = guess_gradients(plan, *job);
-  run_forward(plan, *kind, backend, differentiated);
+  guess_gradients(plan, *job);
+  plan.run_forward(backend, differentiated);
 
   const py::tuple saved =
       for_slots(plan.tensors, packing, 0, [&](int slot) { return savable(plan.objects[slot]); });
   const py::object results =
-      checked(PyTuple_Pack(4, Job::wrap(std::move(job)).ptr(), early.ptr(), saved.ptr(), result.ptr()));
+      checked(PyTuple_Pack(3, Job::wrap(std::move(job)).ptr(), saved.ptr(), result.ptr()));
   PyObject* inputs[1 + kMaxInputs] = {results.ptr()};
   size_t count = 1;
   Plan::for_each_slot(differentiated, packing, [&](int slot) { inputs[count++] = plan.objects[slot].ptr(); });
   return checked(PyObject_Vectorcall(policy().record.ptr(), inputs, count, nullptr));
 }
 
-py::object backward(Objects arguments) {
-  const Job& job = Job::from(arguments[0]);
-  const py::handle upstream = arguments[2];
-  Backend& backend = *job.backend;
+// The autograd Function's forward, which `loss` calls once the kernels have run.
+py::object record(Objects arguments) {
+  static const py::handle save = PyUnicode_InternFromString("save_for_backward");
+  const py::handle context = arguments[0];
+  const Objects results = Objects::of(arguments[1]), saved = Objects::of(results[1]);
+  py::setattr(context, job_attribute(), results[0]);
+  PyObject* method_arguments[1 + kMaxSlots] = {context.ptr()};
+  const int count = std::min(saved.count, kMaxSlots);
+  std::copy_n(saved.items, count, method_arguments + 1);
+  checked(PyObject_VectorcallMethod(save.ptr(), method_arguments, 1 + count, nullptr));
+  return py::reinterpret_borrow<py::object>(results[2]);
+}
+
+// Null if the kernels cannot give them.
+py::object kernel_gradients(Job& job, Objects operands, py::handle upstream) {
+  // Taken from the job, so that autograd adopts the buffers without a copy and a second backward gets others.
+  py::object gradients = std::move(job.early_gradients);
   if (is_grad_enabled() || is_true(invoke(policy().is_watched))) return {};
-  py::object gradients;
-  if (!arguments[3].is_none() && backend.capture() == job.capture) {
-    gradients = py::reinterpret_borrow<py::object>(arguments[3]);
-  }
+  Backend& backend = *job.backend;
+  if (gradients && backend.capture() != job.capture) gradients = {};
   if (job.history && !backend.is_asynchronous) {
     Strided values;
-    if (!read_tensor(upstream, values) || !is_cpu(device_of(upstream))) return {};
+    py::handle device;
+    if (!read_tensor(upstream, values, device) || !is_cpu(device)) return {};
     const double seen = *job.history->next_cell() = uniform_value(values);
     if (gradients && seen == job.guess) return gradients;
   }
 
   const Kind& kind = *job.kind;
-  PyObject* operands[kMaxSlots];
-  job.restore(Objects::of(arguments[1]), operands);
   Plan plan;
-  if (!plan.read({operands, kind.formula.slots.upstream()}, kind.packing) || !plan.describe(kind) ||
-      !plan.read_upstream(upstream)) {
-    return {};
-  }
+  if (!plan.read(operands, kind.packing) || !plan.describe(kind) || !plan.read_upstream(upstream)) return {};
   plan.widen_for_denominator(backend);
   Pass pass{plan.problem, plan.outputs};
   if (job.history && backend.is_asynchronous) {
@@ -176,69 +175,42 @@ py::object backward(Objects arguments) {
   return gradients;
 }
 
-py::object unpack(Objects arguments) {
-  const Job& job = Job::from(arguments[0]);
-  PyObject* operands[kMaxSlots];
-  job.restore(Objects::of(arguments[1]), operands);
-  py::tuple restored(job.kind->formula.slots.upstream());
-  for (size_t slot = 0; slot < restored.size(); ++slot) restored[slot] = py::handle(operands[slot]);
+py::object backward(Objects arguments) {
+  static const py::handle saved_tensors = PyUnicode_InternFromString("saved_tensors");
+  const py::handle context = arguments[0], upstream = arguments[1];
+  const py::object capsule = py::getattr(context, job_attribute());
+  Job& job = Job::from(capsule);
+  // Raises if an input was edited since forward, as any operator's would.
+  const py::object saved = py::getattr(context, saved_tensors);
+  PyObject* restored[kMaxSlots];
+  const Objects operands = job.restore(Objects::of(saved), restored);
+  if (py::object gradients = kernel_gradients(job, operands, upstream)) return gradients;
+
+  py::tuple tuple(operands.count);
+  for (int slot = 0; slot < operands.count; ++slot) tuple[slot] = operands[slot];
   const py::tuple slots =
       for_slots(job.differentiated, job.kind->packing, 0, [](int slot) { return py::int_(slot); });
-  return py::make_tuple(job.kind->call, restored, slots);
+  return invoke(policy().differentiate_reference, job.kind->call, tuple, slots, upstream);
 }
 
-// Reads an operator's kind, backend name and operands. The backend, or None.
-py::object prepare_operator(Objects arguments, const Kind& kind, Plan& plan) {
-  if (!plan.read(Objects::of(arguments[2]), kind.packing) || !plan.describe(kind) ||
-      plan.lacks_denominator()) {
-    return py::none();
-  }
-  py::object backend = invoke(policy().choose_backend, plan.device, arguments[1]);
-  if (!backend.is_none()) plan.widen_for_denominator(backend.cast<Backend&>());
-  return backend;
-}
-
-py::object operator_loss(Objects arguments) {
-  const Kind& kind = arguments[0].cast<const Kind&>();
-  Plan plan;
-  const py::object backend = prepare_operator(arguments, kind, plan);
-  if (backend.is_none()) return {};
-  py::object result = py::reinterpret_borrow<py::object>(arguments[3]);
-  if (result.is_none()) {
-    result = plan.new_loss();
-  } else {
-    plan.write_loss_to(result);
-  }
-  run_forward(plan, kind, backend.cast<Backend&>(), 0);
-  return result;
-}
-
-py::object operator_gradients(Objects arguments) {
-  const Kind& kind = arguments[0].cast<const Kind&>();
-  Plan plan;
-  const py::object backend = prepare_operator(arguments, kind, plan);
-  if (backend.is_none() || !plan.read_upstream(arguments[3])) return py::bool_(false);
-  const Objects slots = Objects::of(arguments[4]), gradients = Objects::of(arguments[5]);
-  for (int i = 0; i < slots.count; ++i) plan.write_gradient_to(slots[i].cast<int>(), gradients[i]);
-  if (slots.count) backend.cast<Backend&>().run({plan.problem, plan.outputs});
-  return py::bool_(true);
+py::object early_gradients(Objects arguments) {
+  return Job::from(py::getattr(arguments[0], job_attribute())).early_gradients;
 }
 
 void connect(const py::kwargs& functions) {
   const auto get = [&](const char* name) { return immortal(functions[name]); };
-  policy() = {get("is_watched"),  get("choose_backend"), get("record"),     get("raise_pending"),
-              get("raise_error"), get("error_cell"),     get("guess_cells")};
+  policy() = {get("is_watched"),    get("choose_backend"), get("record"),     get("differentiate_reference"),
+              get("raise_pending"), get("raise_error"),    get("error_cell"), get("guess_cells")};
 }
 
 }  // namespace
 
 void bind_engine(py::module_& module) {
-  py::class_<Kind>(module, "Kind").def(py::init<py::handle>());
   define_fast<loss>(module, "loss");
+  define_fast<record>(module, "forward");
   define_fast<backward>(module, "backward");
-  define_fast<unpack>(module, "unpack");
-  define_fast<operator_loss>(module, "operator_loss");
-  define_fast<operator_gradients>(module, "operator_gradients");
+  define_fast<early_gradients>(module, "early_gradients");
+  module.attr("backward_method") = checked(PyInstanceMethod_New(module.attr("backward").ptr()));
   module.def("connect", connect);
   module.def("exceeds_storage", exceeds_storage);
   module.def("forget", [] { forget_kinds(), History::forget_all(); });

@@ -37,4 +37,5 @@ PYBIND11_MODULE(_native, module) {
   bind_backends(module);
   gpu::bind(module);
   bind_engine(module);
+  bind_operators(module);
 }

@@ -1,14 +1,15 @@
 #include "python/plan.h"
 
+#include "python/policy.h"
 #include "python/tensor.h"
 
 namespace fusednll {
 
 bool Plan::read_tensor_on_device(py::handle object, Strided& tensor) {
-  if (!read_tensor(object, tensor)) return false;
-  if (device) return device.equal(device_of(object));
-  device = device_of(object);
-  return true;
+  py::handle own;
+  if (!read_tensor(object, tensor, own)) return false;
+  if (!device) device = own;
+  return device.is(own);
 }
 
 bool Plan::read(Objects operands, const Packing& packing) {
@@ -191,6 +192,21 @@ void Plan::lay_out_gradients(uint32_t slots, Outputs& imagined) const {
     lay_out_like(input(slot), gradient);
     place_gradient(slot, gradient, imagined);
   });
+}
+
+void Plan::run_forward(Backend& backend, uint32_t differentiated) {
+  Pass pass{problem, outputs};
+  if (kind_->reports) {
+    invoke(policy().raise_pending);
+    if (backend.is_asynchronous)
+      pass.error = static_cast<int32_t*>(address_from(invoke(policy().error_cell, device)));
+  }
+  pass.differentiated = with_all_parts(differentiated);
+  pass.lay_out_gradients = [this, differentiated](Outputs& imagined) {
+    lay_out_gradients(differentiated, imagined);
+  };
+  const int32_t error = backend.run(pass);
+  if (error && kind_->reports) invoke(policy().raise_error, py::int_(error));
 }
 
 }  // namespace fusednll

@@ -20,6 +20,7 @@ class Plan {
   // Whether this is a mean whose denominator depends on the data, and was not among the operands.
   bool lacks_denominator() const;
   bool sum_denominator(Backend& backend);
+  void widen_for_denominator(const Backend& backend);
 
   bool read_upstream(py::handle tensor);
   void guess_upstream(double value);
@@ -29,8 +30,9 @@ class Plan {
   // The slot is an input's, or the first of a packed head's.
   py::object new_gradient(int slot);
   void write_gradient_to(int slot, py::handle tensor);
-  void lay_out_gradients(uint32_t slots, Outputs& outputs) const;
-  uint32_t with_all_parts(uint32_t slots) const;
+
+  // Fills the outputs and reports bad values. `differentiated` has the slots that a backward may ask for.
+  void run_forward(Backend& backend, uint32_t differentiated);
 
   // Calls `visit` with each tensor's slot, in the order of `tensor_slots` in fusednll/core/call.py.
   template <class Visitor>
@@ -39,11 +41,9 @@ class Plan {
     if (slots & packing.slots) visit(packing.first_slot());
   }
 
-  void widen_for_denominator(const Backend& backend);
-
   Problem problem;
   Outputs outputs;
-  py::object device;
+  py::handle device;
   py::handle objects[kMaxSlots];
   uint32_t tensors = 0, numbers = 0;  // A bit for each slot that holds one.
 
@@ -51,6 +51,8 @@ class Plan {
   bool read_tensor_on_device(py::handle object, Strided& tensor);
   void read_output(py::handle tensor, const Strided& expected, Strided& output);
   const Strided& input(int slot) const { return kind_->packing.has(slot) ? head_ : problem.sources[slot]; }
+  void lay_out_gradients(uint32_t slots, Outputs& outputs) const;
+  uint32_t with_all_parts(uint32_t slots) const;
   void place_gradient(int slot, const Strided& gradient, Outputs& outputs) const;
 
   const Kind* kind_ = nullptr;

@@ -1,4 +1,4 @@
-// What the engine leaves to Python. fusednll/engine/eager.py connects these and says what they do.
+// What the engine leaves to Python. fusednll/engine/eager.py connects these.
 #pragma once
 
 #include "python/objects.h"
@@ -6,7 +6,8 @@
 namespace fusednll {
 
 struct Policy {
-  py::handle is_watched, choose_backend, record, raise_pending, raise_error, error_cell, guess_cells;
+  py::handle is_watched, choose_backend, record, differentiate_reference, raise_pending, raise_error,
+      error_cell, guess_cells;
 };
 
 inline Policy& policy() {

@@ -1,10 +1,21 @@
 #include "python/tensor.h"
 
 #include <algorithm>
+#include <map>
 #include <vector>
+
+#include "python/dlpack.h"
 
 namespace fusednll {
 namespace {
+
+const dlpack::Exchange* open_exchange(py::handle capsule) {
+  const auto* const exchange = static_cast<const dlpack::Exchange*>(
+      PyCapsule_GetPointer(capsule.ptr(), dlpack::Exchange::kCapsuleName));
+  if (!exchange) throw py::error_already_set();
+  if (exchange->major_version != 1) throw py::import_error("this torch does not have version 1 of DLPack");
+  return exchange;
+}
 
 // The module does not link against torch, so it asks Python.
 struct Torch {
@@ -14,13 +25,12 @@ struct Torch {
   py::handle internals = py::module_::import("fusednll.core.internals").release();
   py::handle tensor = get(module, "Tensor");
   // Descriptors, which spare a lookup in each tensor's type.
-  py::handle shape = get(tensor, "shape"), dtype = get(tensor, "dtype"), device = get(tensor, "device"),
-             requires_grad = get(tensor, "requires_grad"), is_meta = get(tensor, "is_meta");
-  py::handle stride = get(tensor, "stride"), data_ptr = get(tensor, "data_ptr"),
-             is_neg = get(tensor, "is_neg"), storage = get(tensor, "untyped_storage"),
+  py::handle device = get(tensor, "device"), requires_grad = get(tensor, "requires_grad");
+  py::handle is_neg = get(tensor, "is_neg"), storage = get(tensor, "untyped_storage"),
              storage_offset = get(tensor, "storage_offset"), is_inference = get(tensor, "is_inference"),
              clone = get(tensor, "clone"), is_zero = get(internals, "is_zero_tensor"),
              nbytes = get(module.attr("UntypedStorage"), "nbytes");
+  const dlpack::Exchange* exchange = open_exchange(get(internals, "dlpack_exchange"));
   py::handle dispatch = PyUnicode_InternFromString("__torch_dispatch__"),
              type = PyUnicode_InternFromString("type");
   py::handle cpu = immortal(module.attr("device")("cpu"));
@@ -50,8 +60,39 @@ py::object property(py::handle object, py::handle descriptor) {
 
 int64_t integer(py::handle object) { return PyLong_AsLongLong(object.ptr()); }
 
-char* data_of(py::handle tensor) {
-  return static_cast<char*>(PyLong_AsVoidPtr(invoke(torch().data_ptr, tensor).ptr()));
+// False for sparse, nested, meta, batched and functorch tensors, which have no memory or no strides.
+bool describe(py::handle tensor, dlpack::Tensor& described) {
+  if (torch().exchange->describe(tensor.ptr(), &described) == 0) return true;
+  PyErr_Clear();
+  return false;
+}
+
+bool read_dtype(const dlpack::Tensor& described, DType& dtype) {
+  const auto among = [&](std::initializer_list<DType> candidates) {
+    for (const DType each : candidates) {
+      if (8 * size_of(each) == described.bits) return dtype = each, true;
+    }
+    return false;
+  };
+  switch (described.type_code) {
+    case dlpack::kFloat: return among({DType::kFloat32, DType::kFloat16, DType::kFloat64});
+    case dlpack::kBFloat: return among({DType::kBFloat16});
+    case dlpack::kBool: return among({DType::kBool});
+    case dlpack::kInt: return among({DType::kInt64, DType::kInt32, DType::kInt16, DType::kInt8});
+    case dlpack::kUInt: return among({DType::kUInt8, DType::kUInt16, DType::kUInt32, DType::kUInt64});
+    default: return false;
+  }
+}
+
+// One object for each device, so that they compare by address.
+py::handle device_of(py::handle tensor, const dlpack::Tensor& described) {
+  static auto* const devices = new std::map<std::pair<int32_t, int32_t>, py::handle>;
+  py::handle& device = (*devices)[{described.device_type, described.device_index}];
+  if (!device) {
+    const py::object found = property(tensor, torch().device);
+    device = is_cpu(found) ? torch().cpu : immortal(found);
+  }
+  return device;
 }
 
 py::tuple to_tuple(const int64_t* values, int count) {
@@ -69,53 +110,47 @@ bool is_ordinary_tensor(py::handle object) {
 
 enum class Memory { kPlain, kOther, kMissing };
 
-Memory examine(py::handle object, Strided& tensor) {
-  if (!is_ordinary_tensor(object)) return Memory::kOther;
-  const Torch& names = torch();
-
-  py::object storage, shape, strides;
-  try {
-    storage = invoke(names.storage, object);
-    tensor.data = data_of(object);
-    shape = property(object, names.shape);
-    strides = invoke(names.stride, object);
-  } catch (py::error_already_set& error) {
-    // Sparse, nested, batched and functorch tensors have no storage or no strides.
-    if (error.matches(PyExc_RuntimeError)) return Memory::kOther;
-    throw;
-  }
-
-  const Objects sizes = Objects::of(shape), steps = Objects::of(strides);
-  if (sizes.count > kMaxRank || !read_dtype(property(object, names.dtype), tensor.dtype))
+Memory examine(py::handle object, Strided& tensor, py::handle& device) {
+  dlpack::Tensor described;
+  if (!is_ordinary_tensor(object) || !describe(object, described) || described.rank > kMaxRank ||
+      !read_dtype(described, tensor.dtype)) {
     return Memory::kOther;
-  tensor.rank = sizes.count;
-  int64_t extent = integer(invoke(names.storage_offset, object)) + 1;
+  }
+  tensor.data = described.data + described.byte_offset;
+  tensor.rank = described.rank;
+  int64_t extent = 1;
   for (int dim = 0; dim < tensor.rank; ++dim) {
-    tensor.sizes[dim] = integer(sizes[dim]);
-    tensor.strides[dim] = integer(steps[dim]);
+    tensor.sizes[dim] = described.sizes[dim];
+    tensor.strides[dim] = described.strides[dim];
     if (tensor.sizes[dim] == 0) return Memory::kOther;
     extent += (tensor.sizes[dim] - 1) * tensor.strides[dim];
   }
+  device = device_of(object, described);
+
+  // DLPack tells neither the storage's size nor the negative bit.
+  const Torch& names = torch();
   const int size = size_of(tensor.dtype);
-  const int64_t available = integer(invoke(names.nbytes, storage));
-  if (PyErr_Occurred()) throw py::error_already_set();
+  const int64_t offset = integer(invoke(names.storage_offset, object));
   const uintptr_t address = reinterpret_cast<uintptr_t>(tensor.data);
-  if (address <= uintptr_t(extent * size) || extent * size > available) {
-    if (is_true(property(object, names.is_meta)) || is_true(invoke(names.is_zero, object)))
-      return Memory::kOther;
-    if (extent * size > available) return Memory::kMissing;
+  const bool is_null = address <= uintptr_t(offset * size);
+  if (is_null && is_true(invoke(names.is_zero, object))) return Memory::kOther;
+  if ((offset + extent) * size > integer(invoke(names.nbytes, invoke(names.storage, object)))) {
+    return Memory::kMissing;
   }
-  const bool is_plain = address && (address & (size - 1)) == 0 && !is_true(invoke(names.is_neg, object));
-  return is_plain ? Memory::kPlain : Memory::kOther;
+  return is_null || address & (size - 1) || is_true(invoke(names.is_neg, object)) ? Memory::kOther
+                                                                                  : Memory::kPlain;
 }
 
 }  // namespace
 
-bool read_tensor(py::handle object, Strided& tensor) { return examine(object, tensor) == Memory::kPlain; }
+bool read_tensor(py::handle object, Strided& tensor, py::handle& device) {
+  return examine(object, tensor, device) == Memory::kPlain;
+}
 
 bool exceeds_storage(py::handle tensor) {
-  Strided ignored;
-  return examine(tensor, ignored) == Memory::kMissing;
+  Strided layout;
+  py::handle device;
+  return examine(tensor, layout, device) == Memory::kMissing;
 }
 
 bool read_dtype(py::handle object, DType& dtype) {
@@ -126,8 +161,7 @@ bool read_dtype(py::handle object, DType& dtype) {
   return found != known.end();
 }
 
-py::object device_of(py::handle tensor) { return property(tensor, torch().device); }
-bool is_cpu(py::handle device) { return device.equal(torch().cpu); }
+bool is_cpu(py::handle device) { return device.is(torch().cpu) || device.equal(torch().cpu); }
 bool requires_grad(py::handle tensor) { return is_true(property(tensor, torch().requires_grad)); }
 
 py::object savable(py::handle tensor) {
@@ -141,8 +175,9 @@ py::object allocate(Strided& layout, py::handle device) {
   const py::handle dtype = torch().dtypes[int(layout.dtype)];
   py::object tensor = is_cpu(device) ? invoke(torch().empty_on_cpu, sizes, strides, dtype)
                                      : invoke(torch().empty_elsewhere, sizes, strides, dtype, device);
-  layout.data = data_of(tensor);
-  if (!layout.data) throw std::runtime_error("a new tensor has no memory");
+  dlpack::Tensor described;
+  if (!describe(tensor, described) || !described.data) throw std::runtime_error("a new tensor has no memory");
+  layout.data = described.data + described.byte_offset;
   return tensor;
 }
 

@@ -6,8 +6,9 @@
 
 namespace fusednll {
 
-// False unless the object is a non-empty tensor whose values lie plainly in its storage.
-bool read_tensor(py::handle object, Strided& tensor);
+// False unless the object is a non-empty tensor whose values lie plainly in its storage. Each device has
+// one object, which is never released.
+bool read_tensor(py::handle object, Strided& tensor, py::handle& device);
 
 // Whether it reaches past its storage, which torch's own operators would not survive either.
 bool exceeds_storage(py::handle tensor);
@@ -15,7 +16,6 @@ bool exceeds_storage(py::handle tensor);
 // False if the kernels have no such type.
 bool read_dtype(py::handle object, DType& dtype);
 
-py::object device_of(py::handle tensor);
 bool is_cpu(py::handle device);
 bool requires_grad(py::handle tensor);
 

@@ -25,6 +25,8 @@ def _find(path: str) -> Any:
 
 # The thread's state.
 are_transforms_active = _find("torch:_C._are_functorch_transforms_active")
+_transforms = _find("torch:_C._functorch.get_interpreter_stack")
+_FUNCTIONALIZE = _find("torch:_C._functorch.TransformType.Functionalize")
 is_jit_tracing = _find("torch:_C._is_tracing")
 is_any_autocast_enabled = _find("torch:_C._is_any_autocast_enabled")
 current_backward = _find("torch:_C._current_graph_task_id")  # -1 outside one.
@@ -39,11 +41,13 @@ _is_stashed = _find("torch:_C._is_key_in_tls")
 _stashed = _find("torch:_C._get_obj_in_tls")
 _find("torch.autograd.forward_ad:_current_level")
 _find("torch.compiler:_is_exporting_flag")
+_find("torch.autograd:Function._backward_cls.apply")
 
 # Tensors.
 FakeTensor = _find("torch._subclasses.fake_tensor:FakeTensor")
 FunctionalTensor = _find("torch._subclasses.functional_tensor:FunctionalTensor")
 is_fake = _find("torch._subclasses.fake_tensor:is_fake")
+dlpack_exchange = _find("torch:Tensor.__dlpack_c_exchange_api__")
 is_zero_tensor = _find("torch:Tensor._is_zerotensor")
 without_subclass_overrides = _find("torch:_C.DisableTorchFunctionSubclass")
 any_requires_grad = _find("torch:_C._any_requires_grad")
@@ -56,14 +60,21 @@ _empty_strided_cuda = _find("torch:_C._dynamo.guards._empty_strided_cuda")  # On
 
 # The rest.
 disable_dynamo = _find("torch:_disable_dynamo")
+standard_gamma = _find("torch:_standard_gamma")
+InverseTransform = _find("torch.distributions.transforms:_InverseTransform")
 legacy_reduction = _find("torch.nn._reduction:legacy_get_string")
+register_pytree_node = _find("torch.utils._pytree:register_pytree_node")
 _DispatchKey = _find("torch:_C.DispatchKey")
 _DispatchKeySet = _find("torch:_C.DispatchKeySet")
 AFTER_AUTOGRAD = _find("torch:_C._after_autograd_keyset")
 if torch.backends.cuda.is_built():
     current_cuda_device = _find("torch:_C._cuda_getDevice")
+    current_cuda_stream = _find("torch:_C._cuda_getCurrentRawStream")
+    stop_allocating_to_pool = _find("torch:_C._cuda_endAllocateToPool")
     has_cuda_context = _find("torch:_C._cuda_hasPrimaryContext")
 
+# An operator that expands here is met before torch.func starts on it, and so may use autograd Functions.
+BEFORE_TRANSFORMS = _DispatchKey.FuncTorchDynamicLayerFrontMode.name
 _PRE_DISPATCH = _DispatchKey.PreDispatch
 _TRANSFORM_KEYS = (
     _DispatchKey.FuncTorchDynamicLayerFrontMode,
@@ -85,6 +96,11 @@ def is_in_forward_mode() -> bool:
 def is_transformed() -> bool:
     """Under torch.func or forward-mode AD, where an operator's tangent would silently be 0."""
     return are_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_functionalized() -> bool:
+    """Under `torch.func.functionalize`, which takes no autograd Function."""
+    return any(each.key() == _FUNCTIONALIZE for each in _transforms() or ())
 
 
 def is_watched() -> bool:
@@ -140,10 +156,22 @@ def unwrapped(x: Tensor) -> Tensor:
     return x
 
 
+def requires_grad_at_any_level(x: Tensor) -> bool:
+    """vmap's wrapper never says so, though the tensor inside may."""
+    while not x.requires_grad and _is_wrapped(x):
+        x = _unwrap(x)
+    return x.requires_grad
+
+
+@functools.cache  # A device makes its type's name anew each time.
+def _cuda_index(device: torch.device) -> int | None:
+    return device.index if device.type == "cuda" else None
+
+
 def empty_strided(
     sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
 ) -> Tensor:
-    if device.type == "cuda" and device.index == current_cuda_device():
+    if (index := _cuda_index(device)) is not None and index == current_cuda_device():
         return _empty_strided_cuda(sizes, strides, dtype)
     return torch.empty_strided(sizes, strides, dtype=dtype, device=device)
 
@@ -151,3 +179,20 @@ def empty_strided(
 def bare_apply(function: type[torch.autograd.Function]) -> Any:
     """`function.apply` without its Python wrapper, which only prepares for torch.func."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def set_node_method(function: type[torch.autograd.Function], backward: Any) -> None:
+    """Has autograd call `backward` itself, without the three Python frames that would look for it."""
+    function._backward_cls.apply = backward  # type: ignore[attr-defined]
+
+
+def set_flag(owner: object, name: str) -> None:
+    """Also inside a compiled checkpoint, which refuses side effects that a repeat would spoil."""
+    if torch.compiler.is_dynamo_compiling():
+        torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer(_set, owner, name)
+    else:
+        setattr(owner, name, True)
+
+
+def _set(owner: object, name: str) -> None:
+    setattr(owner, name, True)

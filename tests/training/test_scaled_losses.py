@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.autograd.graph import save_on_cpu
 
+from fusednll import _native
 from tests.support.backends import KERNELS, changed
 from tests.training.cases import (
     CHUNKED,
@@ -24,9 +25,9 @@ def gradient_passes(loss):
     for node in nodes:
         nodes += [each for each, _ in node.next_functions if each]
     for node in [each for each in nodes if "FusedLoss" in each.name()]:
-        if node.early_gradients:
+        if early := _native.early_gradients(node):
             writers.append("forward")
-            node.early_gradients[1].fill_(math.nan)  # It stays, unless backward writes over it.
+            early[1].fill_(math.nan)  # It stays, unless backward writes over it.
         node.register_hook(lambda found, _: None if found[0].isnan().all() else writers.append("backward"))
     loss.backward()  # Reading the gradients also waits for a GPU to record what it saw.
     return writers
