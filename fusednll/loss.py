@@ -10,8 +10,9 @@ from fusednll.backends.errors import DomainError
 from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.fused import FROM_TORCH
 from fusednll.distributions.independent import innermost, loss_by_event
-from fusednll.distributions.joint import Joint
+from fusednll.distributions.joint import Joint, PerOutput
 from fusednll.distributions.unfused import unfused_loss
+from fusednll.engine.operands import dense
 from fusednll.engine.weighted import Options, weighted_loss
 from fusednll.families.declaration import NON_NEGATIVE
 
@@ -23,18 +24,18 @@ def nll(
     target: Any,
     mask: Any = None,
     weight: Any = None,
-    ignore_nan: bool = False,
-    dim: int | Sequence[int] | None = None,
-    reduction: str = "mean",
-    constant: str = "exact",
-    beta: float = 0.0,
+    ignore_nan: PerOutput[bool] = False,
+    dim: PerOutput[int | Sequence[int] | None] = None,
+    reduction: PerOutput[str] = "mean",
+    constant: PerOutput[str] = "exact",
+    beta: PerOutput[float] = 0.0,
     group: Any = None,
 ) -> Tensor:
     """The negative log-likelihood of `target` under `distribution`.
 
     Args:
         distribution: any `Distribution`. This package's families, and torch's classes for them, are fused.
-            For a `Joint`, the result is the sum of `nll_by_output`.
+            For a `Joint`, the result is the sum of `nll_by_output`, and any option may be a dict.
         mask: bool. An element that is False here adds exactly 0 to the loss and its gradients.
         weight: non-negative, and gets no gradient. An element of weight 0 is dropped like a masked one.
         ignore_nan: drops the elements whose target is NaN.
@@ -46,10 +47,11 @@ def nll(
         group: a process group. The mean divides by the group's average total weight, so that DDP's averaged
             gradient is the single-process one.
     """
-    options = Options(ignore_nan, dim, reduction, constant, beta, group)
+    options = Options(ignore_nan, dim, reduction, constant, beta, group)  # type: ignore[arg-type]
     if (fused_loss := _fused_loss_of(distribution)) is not None:
         return fused_loss(distribution, target, mask, weight, options)
     if isinstance(distribution, Distribution):
+        target, mask, weight = dense(target), dense(mask), dense(weight)
         if (fused_loss := _fused_loss_of(innermost(distribution))) is not None:
             return loss_by_event(distribution, target, mask, weight, options, fused_loss)
         return unfused_loss(distribution, target, mask, weight, options)

@@ -1,9 +1,11 @@
 """The losses as modules. Pickles name these classes and their attributes, so neither may change."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
+from fusednll.distributions.joint import PerOutput
 from fusednll.dropins import gaussian_nll_loss, poisson_nll_loss
 from fusednll.loss import nll
 
@@ -30,11 +32,11 @@ class LikelihoodLoss(nn.Module):
     def __init__(
         self,
         *,
-        ignore_nan: bool = False,
-        dim: int | tuple[int, ...] | None = None,
-        reduction: str = "mean",
-        constant: str = "exact",
-        beta: float = 0.0,
+        ignore_nan: PerOutput[bool] = False,
+        dim: PerOutput[int | Sequence[int] | None] = None,
+        reduction: PerOutput[str] = "mean",
+        constant: PerOutput[str] = "exact",
+        beta: PerOutput[float] = 0.0,
     ) -> None:
         super().__init__()
         self.ignore_nan, self.dim, self.reduction, self.constant, self.beta = (

@@ -9,18 +9,24 @@ from torch import Tensor
 
 from fusednll.core.arguments import as_number, require_tensor
 from fusednll.distributions import heads
+from fusednll.distributions.arithmetic import NotATensor
+from fusednll.distributions.containers import as_pytree
 from fusednll.distributions.heads import Part, chunk, unbind
 
 __all__ = ["Exp", "Link", "Parameter", "Part", "Softplus", "chunk", "unbind"]
 
 
 @dataclass(eq=False, repr=False, init=False)
-class Link:
+class Link(NotATensor):
     """A positive function of a raw value, plus a floor. Nothing is computed until the kernel runs."""
 
     raw: Tensor | Part
     floor: float
     name: ClassVar[str]
+    _in_torch: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        as_pytree(cls)
 
     def __init__(self, raw: Tensor | Part, floor: float = 0.0) -> None:
         if type(raw) is not Part and not isinstance(raw, Tensor):
@@ -29,17 +35,23 @@ class Link:
         if not 0 <= self.floor < math.inf:
             raise ValueError(f"floor must be finite and non-negative, not {floor}")
 
+    def advice(self) -> str:
+        return (
+            f"{type(self).__name__} is not a Tensor, and only a distribution's parameter can be one. Write "
+            f"{self._in_torch} + floor, or take the distribution's attribute, which has the link applied"
+        )
+
 
 class Exp(Link):
     """`exp(raw) + floor`"""
 
-    name = "exp"
+    name, _in_torch = "exp", "raw.exp()"
 
 
 class Softplus(Link):
     """`log(1 + exp(raw)) + floor`"""
 
-    name = "softplus"
+    name, _in_torch = "softplus", "torch.nn.functional.softplus(raw)"
 
 
 Parameter: TypeAlias = Tensor | float | Part | Link

@@ -81,8 +81,8 @@ class StandIn:
 @pytest.fixture
 def cuda(monkeypatch):
     cuda = StandIn()
-    native = SimpleNamespace(_cuda_endAllocateToPool=cuda.end_allocating)
-    monkeypatch.setattr(replay, "torch", SimpleNamespace(cuda=cuda, _C=native))
+    monkeypatch.setattr(replay, "internals", SimpleNamespace(stop_allocating_to_pool=cuda.end_allocating))
+    monkeypatch.setattr(replay, "torch", SimpleNamespace(cuda=cuda))
     monkeypatch.setattr(replay, "has_graphs", lambda _: True)
     monkeypatch.setattr(replay, "_side_stream", cuda.Stream)
     return cuda

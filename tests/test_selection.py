@@ -57,6 +57,21 @@ def test_default_for_a_graphics_card(cuda_obstacle, triton_obstacle, chosen):
         assert selection.default_name(torch.device("cuda", 0)) == chosen
 
 
+def test_taking_triton_in_place_of_cuda_is_said_once_with_the_reason():
+    with (
+        mock.patch.object(cuda, "obstacle", return_value="the driver is from 2009"),
+        mock.patch.multiple(triton, obstacle=lambda device: "", open=lambda device: "opened", create=True),
+        pytest.warns(
+            RuntimeWarning, match="triton backend, because cuda cannot run: the driver is from"
+        ) as said,
+    ):
+        try:
+            assert [selection.choose(torch.device("cuda", index)) for index in (0, 0, 1)] == ["opened"] * 3
+        finally:
+            selection.forget()
+    assert len(said) == 1
+
+
 @pytest.mark.slow
 def test_info_follows_the_environment():
     result = python("-m", "fusednll", "info", FUSEDNLL_BACKEND="reference", FUSEDNLL_CPU_ISA="baseline")

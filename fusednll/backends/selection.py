@@ -64,7 +64,7 @@ def requested() -> str:
             _latest = state
             _own.set(state)
     elif not state["name"]:
-        state = _own.get(None) or context_of_backward().get(_own, _latest)
+        state = _own.get({}) or context_of_backward().get(_own, _latest)
     return state["name"] or DEFAULT
 
 

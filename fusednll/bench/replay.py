@@ -11,6 +11,7 @@ import torch
 
 from fusednll.bench.contest import Contender, Outputs
 from fusednll.bench.timing import seconds_per_call
+from fusednll.core import internals
 
 _FEWEST_CALLS = 8  # In one graph. Launching a graph takes about as long as a small call runs.
 
@@ -100,7 +101,7 @@ def _abandon(graph: torch.cuda.CUDAGraph, pool: tuple[int, int]) -> None:
     """A capture that CUDA has invalidated leaves torch's allocator and random generator still capturing."""
     index = torch.cuda.current_device()
     with contextlib.suppress(RuntimeError):  # Torch got as far as this itself.
-        torch._C._cuda_endAllocateToPool(index, pool)
+        internals.stop_allocating_to_pool(index, pool)
         _abandoned.append(graph)
     generator = torch.cuda.default_generators[index]
     generator.graphsafe_set_state(generator.clone_state())

@@ -11,6 +11,7 @@ from torch.distributions import Distribution
 from fusednll.core.arguments import as_number
 from fusednll.core.call import Operand, Operands, Packing
 from fusednll.core.shapes import fits
+from fusednll.distributions.containers import Container
 from fusednll.distributions.heads import Head, Part, pack
 from fusednll.distributions.predictive import Predictive
 from fusednll.engine.weighted import Options, weighted_loss
@@ -29,7 +30,7 @@ def copied(distribution: AnyDistribution, **changes: Any) -> AnyDistribution:
     return new
 
 
-class FusedDistribution(Predictive):
+class FusedDistribution(Container, Predictive, only_a_base=True):
     """Holds its parameters as the engine takes them. Building one launches no kernel and checks no value."""
 
     _event_shape = torch.Size()

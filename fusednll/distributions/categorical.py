@@ -9,12 +9,13 @@ from torch.distributions.utils import probs_to_logits
 
 from fusednll.backends.reference import widest_dtype
 from fusednll.core.arguments import require_tensor
+from fusednll.distributions.containers import Container
 from fusednll.parameters import Part
 
 _LONGEST_NARROW_SUM = 1024
 
 
-class Categorical(torch.distributions.Categorical):
+class Categorical(Container, torch.distributions.Categorical):
     """Classes along the last dimension. Unlike torch's, it normalises its parameter only when asked."""
 
     _validate_args = False

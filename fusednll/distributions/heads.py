@@ -10,10 +10,13 @@ from torch.compiler import is_dynamo_compiling
 
 from fusednll.core.arguments import require_tensor
 from fusednll.core.call import Packing, cut
-from fusednll.core.internals import is_jit_tracing, is_transformed, is_watched
-from fusednll.distributions.late_view import guarded
+from fusednll.core.internals import is_jit_tracing, is_transformed, is_watched, set_flag
+from fusednll.distributions.arithmetic import NotATensor
+from fusednll.distributions.containers import as_pytree
+from fusednll.distributions.late_view import guard
 
 
+@as_pytree
 @dataclass(eq=False, repr=False)
 class Head:
     """Its views are cut only when they are asked for. What comes first decides how gradients reach it."""
@@ -26,26 +29,24 @@ class Head:
     is_exposed: bool = False  # The views were handed out first, so every loss goes through them.
 
     is_bypassed = False  # A loss has gone past the views first, so they cannot tell the whole gradient.
-    late_views = None
 
     def any_views(self) -> tuple[Tensor, ...]:
         return self.views or cut(self.tensor, self.dim, self.chunks)
 
     def public_views(self) -> tuple[Tensor, ...]:
-        if self.is_exposed:
-            return self.any_views()
-        with torch.enable_grad():  # As when the parts were made.
-            if not self.is_bypassed:
-                self.views, self.is_exposed = self.any_views(), True
-                return self.views
-            if self.late_views is None:
-                self.late_views = tuple([guarded(view) for view in self.any_views()])  # type: ignore[assignment]
-            return self.late_views  # type: ignore[return-value]
+        if self.views is None:
+            with torch.inference_mode(False), torch.enable_grad():  # As when the parts were made.
+                self.views = self.any_views()
+        if self.is_bypassed:
+            for view in self.views:
+                guard(view)
+        elif not self.is_exposed:
+            set_flag(self, "is_exposed")
+        return self.views
 
     def bypass(self) -> None:
-        # The compiler hides a graph's inner tensors from autograd anyway.
-        if not is_dynamo_compiling() and torch.is_grad_enabled():
-            self.is_bypassed = True
+        if torch.is_grad_enabled():
+            set_flag(self, "is_bypassed")
 
     def __getstate__(self) -> dict[str, Any]:
         """For a copy, on which no loss has been taken."""
@@ -53,8 +54,9 @@ class Head:
         return vars(Head(self.tensor, self.dim, self.chunks, self.count, views, self.is_exposed))
 
 
+@as_pytree
 @dataclass(eq=False, repr=False)
-class Part:
+class Part(NotATensor):
     """One piece of a packed head."""
 
     head: Head
@@ -76,7 +78,11 @@ class Part:
             return self.tensor
         if head.views is None:  # A view that is cut under a tracer must not outlive it.
             head.bypass()
-        return head.any_views()[self.index]
+        views = cut(head.tensor, head.dim, head.chunks) if head.is_bypassed else head.any_views()
+        return views[self.index]
+
+    def advice(self) -> str:
+        return "a part of a head is not a Tensor. Write part.tensor for its view"
 
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, tuple):  # From release 0.1, where a part that had no gradient had no head.
@@ -133,11 +139,13 @@ def pack(raws: tuple[Any, ...]) -> tuple[tuple[Any, ...], Packing | None]:
         if type(x) is Part and not x.head.is_exposed:
             head = x.head
             parts = tuple([y.index if type(y) is Part and y.head is head else None for y in raws])
-            if len(raws) - parts.count(None) == head.count == len({*parts, None}) - 1:
+            if len(raws) - parts.count(None) == head.count == len({*parts, None}) - 1:  # Each of them once.
                 head.bypass()
-                operands = [
-                    y if type(y) is not Part else head.tensor if y.head is head else y.as_operand()
-                    for y in raws
-                ]
-                return tuple(operands), Packing(head.dim, head.chunks, parts)
-    return tuple([x.as_operand() if type(x) is Part else x for x in raws]), None
+                return _operands(raws, head), Packing(head.dim, head.chunks, parts)
+    return _operands(raws, None), None
+
+
+def _operands(raws: tuple[Any, ...], packed: Head | None) -> tuple[Any, ...]:
+    return tuple(
+        [x if type(x) is not Part else x.head.tensor if x.head is packed else x.as_operand() for x in raws]
+    )

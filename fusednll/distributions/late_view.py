@@ -1,5 +1,6 @@
 """A part's view that was first asked for after a packed loss, whose gradient does not pass through it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,28 +9,46 @@ from torch import Tensor
 
 from fusednll.core.internals import without_subclass_overrides
 
-_ASKING_FOR_ITS_GRADIENT = (Tensor.register_hook, Tensor.retain_grad, Tensor.grad.__get__)  # type: ignore[union-attr]
 
-
-class LateView(Tensor):
+class _Late:
     """Computes and passes gradients on as any view does, but refuses to give its own, which falls short."""
+
+    __slots__ = ()
 
     @classmethod
     def __torch_function__(
         cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function is torch.autograd.grad:
-            is_refused = any(isinstance(x, LateView) for x in args[1])
-        else:
-            is_refused = function in _ASKING_FOR_ITS_GRADIENT
-        if is_refused:
-            raise RuntimeError(
-                "this part's gradient would lack a loss that was packed, and so went straight to the head. "
-                "Ask for part.tensor before taking the loss"
-            )
         with without_subclass_overrides():
+            if not torch.compiler.is_dynamo_compiling() and _asks_for_the_gradient(function, args):
+                raise RuntimeError(
+                    "this part's gradient would lack a loss that was packed, and so went straight to the "
+                    "head. Ask for part.tensor before taking the loss"
+                )
             return function(*args, **(kwargs or {}))
 
 
-def guarded(view: Tensor) -> Tensor:
-    return view.as_subclass(LateView) if not torch.compiler.is_compiling() and type(view) is Tensor else view
+def _asks_for_the_gradient(function: Callable[..., Any], args: Any) -> bool:
+    if function is torch.autograd.grad:
+        return any(isinstance(x, _Late) for x in args[1])
+    if function is Tensor.register_hook:  # FSDP hooks every output, only to learn when backward gets there.
+        return not str(getattr(getattr(args[1], "func", args[1]), "__module__", "")).startswith(
+            "torch.distributed"
+        )
+    if function == Tensor.grad.__get__:  # type: ignore[union-attr]
+        return args[0].retains_grad  # After `backward(inputs=...)`.
+    return function is Tensor.retain_grad
+
+
+@functools.cache
+def _late_type(base: type) -> type:
+    return type(base.__name__, (_Late, base), {"__slots__": (), "__reduce_ex__": _as_its_base})  # type: ignore[misc]
+
+
+def _as_its_base(view: Tensor, protocol: Any) -> Any:
+    return view.detach().requires_grad_().__reduce_ex__(protocol)
+
+
+def guard(view: Tensor) -> None:
+    if not (torch.compiler.is_compiling() or isinstance(view, _Late)):
+        view.__class__ = _late_type(type(view))

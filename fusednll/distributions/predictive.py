@@ -8,9 +8,9 @@ from typing import Any, ClassVar, cast
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, Transform, kl_divergence, register_kl
-from torch.distributions.transforms import _InverseTransform
 
 from fusednll.backends import reference
+from fusednll.core import internals
 from fusednll.core.arguments import as_tensor_or_number
 from fusednll.core.call import Operand
 from fusednll.core.shapes import broadcasts
@@ -171,7 +171,7 @@ def filled(x: Tensor, shape: torch.Size) -> Tensor:
 
 def held_by(holder: Distribution | Transform) -> dict[str, Any]:
     """Its attributes, but for a transform's cached inverse, which points back to it."""
-    follows_inverse = isinstance(holder, _InverseTransform)
+    follows_inverse = isinstance(holder, internals.InverseTransform)
     return {name: value for name, value in holder.__dict__.items() if name != "_inv" or follows_inverse}
 
 

@@ -53,6 +53,14 @@ def _total_weight(call: Call, operands: Operands, compute: ComputeLoss) -> Tenso
     dtype = call.dtype if weight is None else widest_dtype(device)
     # The loss itself reports a bad weight. Raising before an all-reduce would leave the other ranks waiting.
     summing = Call("given", dtype, "sum", "exact", dims=call.dims, ignore_nan=call.ignore_nan, reports=False)
-    if torch.compiler.is_compiling():  # `repeats` may be symbolic.
+    if _is_symbolic(repeats):
         return compute(summing, fill_slots("given", (1.0, target), mask=mask, weight=weight)) * repeats
     return compute(summing, fill_slots("given", (float(repeats), target), mask=mask, weight=weight))
+
+
+def _is_symbolic(size: Any) -> bool:
+    if not torch.compiler.is_dynamo_compiling():
+        return not isinstance(size, int)
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # Slow to import.
+
+    return not has_static_value(size)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fusednll import _native
 from fusednll.backends import reference
+from fusednll.backends.reference.portable import Portable
 from fusednll.core import internals
 from fusednll.core.call import Call, Operand, Operands, by_name
 from fusednll.engine.operands import savable
@@ -17,6 +18,12 @@ def reference_loss(call: Call, operands: Operands) -> Tensor:
     if torch.is_grad_enabled() and not torch.compiler.is_dynamo_compiling():
         operands = tuple([savable(x) if isinstance(x, Tensor) else x for x in operands])
     return reference.evaluate(call, operands)
+
+
+def portable_loss(call: Call, operands: Operands) -> Tensor:
+    """For ONNX, which has no kernels of ours and no errors: a value outside its domain only gives NaN."""
+    with Portable(), torch.no_grad():
+        return reference.evaluate(call._replace(reports=False), operands)
 
 
 def reference_gradients(

@@ -75,6 +75,11 @@ def _backward(tensors: list[Tensor], text: str, upstream: Tensor, needed: list[b
     return gradients
 
 
+def _reference_forward(tensors: list[Tensor], text: str) -> Tensor:
+    stored = decode(text)
+    return reference_loss(stored.call, stored.operands(tensors))
+
+
 def _reference_backward(
     tensors: Sequence[Tensor], text: str, upstream: Tensor, needed: Sequence[bool]
 ) -> list[Tensor]:
@@ -114,8 +119,7 @@ def _below_autograd(keys: Any, operator: Any, kernel: Callable[..., Any], *argum
 
 def _differentiable_forward(keys: Any, tensors: list[Tensor], text: str) -> Tensor:
     if internals.is_transformed():
-        stored = decode(text)
-        return reference_loss(stored.call, stored.operands(tensors))
+        return _reference_forward(tensors, text)
     if _needs_graph(*tensors):
         return _OperatorLoss.apply(text, *tensors)
     return _below_autograd(keys, nll_forward, _forward, tensors, text)
@@ -129,6 +133,8 @@ def _differentiable_backward(
     return _below_autograd(keys, nll_backward, _backward, tensors, text, upstream, needed)
 
 
+_library.impl("nll_forward", _reference_forward, internals.BEFORE_TRANSFORMS)
+_library.impl("nll_backward", _reference_backward, internals.BEFORE_TRANSFORMS)
 _library.impl("nll_forward", _differentiable_forward, "Autograd", with_keyset=True)
 _library.impl("nll_backward", _differentiable_backward, "Autograd", with_keyset=True)
 _library.impl("nll_forward", _forward, "CompositeExplicitAutograd")

@@ -1,5 +1,7 @@
 """Explains operands that do not fit together, and mends those that torch allows."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,8 @@ from fusednll.core.internals import FakeTensor, FunctionalTensor, unwrapped
 from fusednll.core.shapes import broadcasts
 from fusednll.families import FAMILIES
 
+_SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
+
 
 def has_own_dispatch(operand: Operand) -> bool:
     """True for tensor subclasses that know torch's operators but not ours."""
@@ -15,6 +19,11 @@ def has_own_dispatch(operand: Operand) -> bool:
         return False
     is_traced = isinstance(operand, FakeTensor | FunctionalTensor)
     return not is_traced and type(operand).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def dense(x: Any) -> Any:
+    """A loss has a term for every element, so a sparse operand's zeros are needed too."""
+    return x.to_dense() if isinstance(x, Tensor) and x.layout in _SPARSE else x
 
 
 def savable(x: Tensor) -> Tensor:

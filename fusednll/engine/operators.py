@@ -13,7 +13,7 @@ from torch import Tensor
 from fusednll.backends import reference, selection
 from fusednll.core import internals
 from fusednll.core.call import Call, Operand, Operands, spanning_tensors, unpacked
-from fusednll.engine.fallback import reference_loss
+from fusednll.engine.fallback import portable_loss, reference_loss
 from fusednll.engine.kernel_operators import nll_forward
 from fusednll.engine.operands import reconcile
 from fusednll.engine.schema import StoredCall, encode, to_fields
@@ -58,6 +58,8 @@ def recorded_loss(call: Call, operands: Operands) -> Tensor:
         operands = tuple(
             [_as_graph_input(x, call, operands) if isinstance(x, float) else x for x in operands]
         )
+    elif internals.is_jit_tracing() and torch.onnx.is_in_onnx_export():  # That exporter expands nothing.
+        return portable_loss(call, operands)
     tensors, fields = to_fields(call, operands, _recorded_backend())
     return _nll(tensors, *[fields[name] for name in _FIELDS], _REVISION)
 
@@ -98,6 +100,8 @@ def _expand(tensors: list[Tensor], *values: Any) -> Tensor:
     reconciled = reconcile(call, operands)
     if reconciled is not operands:
         return recorded_loss(call, reconciled)
+    if internals.is_fake(tensors[0]) and torch.onnx.is_in_onnx_export():
+        return portable_loss(call, operands)
     # A checkpoint may recompute outside `with backend(...)`, so all backends must save the same tensors.
     is_checkpointed = internals.saved_tensors_are_hooked() and not torch.compiler.is_compiling()
     as_formula = stored.backend == "reference" and not is_checkpointed
@@ -110,4 +114,4 @@ def _expand(tensors: list[Tensor], *values: Any) -> Tensor:
 
 
 _library.impl("nll", _expand, "CompositeImplicitAutograd")
-_library.impl("nll", _expand, "FuncTorchBatchedDecomposition")
+_library.impl("nll", _expand, internals.BEFORE_TRANSFORMS)

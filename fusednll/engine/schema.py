@@ -55,10 +55,9 @@ class StoredCall:
         constants = fill_slots(family.name, tuple(next(numbers) if x == "number" else None for x in roles))
         named = dict(zip(family.slots, constants, strict=False))
         packing = None
-        if fields["split"]:
-            dim, chunks, *_ = (*fields["split"], None)
+        if split := fields["split"]:
             parts = tuple(int(x) if x.isdigit() else None for x in roles[: len(family.parameters)])
-            packing = Packing(dim, chunks, parts)
+            packing = Packing(split[0], split[1] if len(split) > 1 else None, parts)
         self.call = Call(
             family.name,
             fields["dtype"],

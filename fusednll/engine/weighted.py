@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -14,6 +15,8 @@ from fusednll.core.call import Call, Operands, Packing, fill_slots, with_views
 from fusednll.core.shapes import broadcasts, covering, fits
 from fusednll.engine.denominator import with_denominator
 from fusednll.engine.eager import native_loss
+from fusednll.engine.jagged import is_jagged, jagged_loss
+from fusednll.engine.operands import dense
 from fusednll.engine.route import compute_loss
 from fusednll.families import FAMILIES, Family
 
@@ -48,12 +51,18 @@ def weighted_loss(
         if loss is not None:
             return loss
 
-    inputs = (*parameters, target)
+    inputs, mask, weight = tuple([dense(x) for x in (*parameters, target)]), dense(mask), dense(weight)
     call = _describe(distribution, inputs, packing, mask, weight, options)
     operands = fill_slots(call.family, inputs, mask=mask, weight=weight)
-    if options.group is not None:
-        return compute_loss(*with_denominator(call, operands, compute_loss, options.group))
-    return compute_loss(call, operands, key)
+    if any(is_jagged(x) for x in operands):
+        return jagged_loss(call, operands, partial(_loss_in_group, group=options.group))
+    return _loss_in_group(call, operands, options.group, key)
+
+
+def _loss_in_group(call: Call, operands: Operands, group: Any, key: object = None) -> Tensor:
+    if group is None:
+        return compute_loss(call, operands, key)
+    return compute_loss(*with_denominator(call, operands, compute_loss, group))
 
 
 def _describe(

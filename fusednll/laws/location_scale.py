@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fusednll.backends.reference import Parameter
 from fusednll.backends.reference.special import LOG_2PI, capped
+from fusednll.core import internals
 from fusednll.laws import host
 from fusednll.laws.law import Law
 from fusednll.laws.special import log_half_step, normal_density, normal_tail
@@ -176,7 +177,7 @@ class StudentT(Symmetric):
 
     def standard_draw(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         normal = torch.randn(shape, dtype=dtype, device=self.device)
-        return normal * (self.df / 2).sqrt() * torch._standard_gamma((self.df / 2).expand(shape)).rsqrt()
+        return normal * (self.df / 2).sqrt() * internals.standard_gamma((self.df / 2).expand(shape)).rsqrt()
 
     def mean(self) -> Tensor:
         return torch.where(self.df > 1, self.loc, math.nan)

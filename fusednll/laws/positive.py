@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fusednll.backends.reference import Parameter
 from fusednll.backends.reference.special import LOG_2PI
+from fusednll.core import internals
 from fusednll.laws import host
 from fusednll.laws.law import Law
 from fusednll.laws.special import LARGE_GAMMA, gamma_tail, gamma_weight, log_half_step
@@ -110,5 +111,5 @@ class Gamma(NonNegative):
 
 def standard_gamma(a: Tensor, shape: torch.Size) -> Tensor:
     """Torch raises a sample that underflows to the least normal number, which a tiny rate would magnify."""
-    sample = torch._standard_gamma(a.expand(shape))
+    sample = internals.standard_gamma(a.expand(shape))
     return torch.where(sample <= torch.finfo(sample.dtype).tiny, 0, sample)

@@ -136,3 +136,44 @@ UNREDUCED = Case(
 )
 REDUCED = [POISSON, GAUSSIAN, MASKED, CHUNKED, UNBOUND_ROWS]
 CASES = [*REDUCED, UNREDUCED]
+
+
+def _packed(head):
+    loc, raw = fn.chunk(head, 2)
+    return fn.Normal(loc, std=fn.Softplus(raw))
+
+
+def _exposed(head):
+    loc, raw = fn.chunk(head, 2)
+    return fn.Normal(loc.tensor, std=fn.Softplus(raw))
+
+
+def _joint(head):
+    loc, raw = fn.chunk(head, 2)
+    return fn.Joint(size=fn.Normal(loc, std=1.0), count=fn.Poisson(fn.Exp(raw)))
+
+
+def _joint_with_torchs_classes(head):
+    loc, raw = head.chunk(2, -1)
+    weibull = torch.distributions.Weibull(raw.exp(), 1.5)
+    return fn.Joint(size=torch.distributions.Independent(fn.Normal(loc, std=1.0), 1), time=weibull)
+
+
+# What a model may return, made from a head of COLUMNS columns. Each is for half as many targets.
+OUTPUTS = {
+    "tensors": lambda head: fn.Normal(head[:, :3] * 1, std=head[:, 3:].exp()),
+    "packed": _packed,
+    "views": _exposed,
+    "categorical": lambda head: fn.Categorical(logits=head.view(-1, 3, 2) * 1),
+    "joint": _joint,
+    "joint_with_torchs_classes": _joint_with_torchs_classes,
+    "parts": lambda head: fn.chunk(head, 2),
+    "links": lambda head: (fn.Exp(head[:, :3] * 1), fn.Softplus(head[:, 3:] * 1, floor=0.1)),
+}
+
+
+def loss_of_output(output, target):
+    if isinstance(output, tuple):
+        loc, scale = output
+        output = fn.Laplace(loc, scale if isinstance(scale, fn.Softplus) else fn.Exp(scale))
+    return fn.nll(output, dict.fromkeys(output.outputs, target) if isinstance(output, fn.Joint) else target)

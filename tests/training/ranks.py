@@ -4,13 +4,15 @@ import copy
 import datetime
 import os
 import traceback
+from functools import partial
 from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
@@ -18,7 +20,19 @@ import fusednll as fn
 from fusednll.backends import errors
 from fusednll.engine import eager, route
 from tests.support.backends import KERNELS
-from tests.training.cases import CASES, COLUMNS, GAUSSIAN, MASKED, POISSON, counts, gradients, outcome, real
+from tests.training.cases import (
+    CASES,
+    COLUMNS,
+    GAUSSIAN,
+    MASKED,
+    OUTPUTS,
+    POISSON,
+    counts,
+    gradients,
+    loss_of_output,
+    outcome,
+    real,
+)
 
 RANKS = 2
 
@@ -126,6 +140,77 @@ def an_earlier_error_on_one_rank_does_not_hang_the_other():
         assert masked_poisson(head, y, y > 0, dist.group.WORLD).isfinite()
 
 
+class Returning(torch.nn.Module):
+    def __init__(self, output):
+        super().__init__()
+        self.first, self.second, self.output = torch.nn.Linear(4, 4), torch.nn.Linear(4, COLUMNS), output
+
+    def forward(self, features):
+        return self.output(self.second(self.first(features).tanh()))
+
+
+def assert_every_output_trains_as_in_one_process(wrap):
+    features, target = real(8, 4), torch.ones(8, COLUMNS // 2)
+    for name, output in OUTPUTS.items():
+        alone = Returning(output)
+        together = wrap(copy.deepcopy(alone))
+        for _ in range(3):
+            for model, (x, y) in ((alone, (features, target)), (together, own(features, target))):
+                model.zero_grad()
+                loss_of_output(model(x), y).backward()
+            found = [
+                x.grad.full_tensor() if isinstance(x, DTensor) else x.grad for x in together.parameters()
+            ]
+            assert_close(
+                found, [x.grad for x in alone.parameters()], msg=lambda text, name=name: f"{name}: {text}"
+            )
+
+
+def a_model_returns_our_objects_under_ddp():
+    for option in ("static_graph", "find_unused_parameters"):
+        assert_every_output_trains_as_in_one_process(partial(DistributedDataParallel, **{option: True}))
+
+
+def sharded(model):
+    return fully_shard(model, mesh=init_device_mesh("cpu", (RANKS,)), reshard_after_forward=True)
+
+
+def a_model_returns_our_objects_under_fsdp():
+    assert_every_output_trains_as_in_one_process(sharded)
+
+
+def a_model_returns_a_packed_loss_and_then_a_view_under_fsdp():
+    def output(head):
+        loc, raw = fn.chunk(head, 2)
+        return fn.nll(fn.Laplace(loc, fn.Exp(raw)), head.new_ones(())), loc.tensor
+
+    alone, features = Returning(output), real(8, 4)
+    together = sharded(copy.deepcopy(alone))
+    for loss, view in (alone(features), together(*own(features))):
+        (loss + view.mean()).backward()
+    assert_close([x.grad.full_tensor() for x in together.parameters()], [x.grad for x in alone.parameters()])
+
+
+def group_with_a_total_weight_beyond_float32():
+    y, weight = torch.ones(1000), torch.full((1000,), 1e36)
+    assert_close(
+        fn.nll(fn.Normal(0, std=1), y, weight=weight, group=dist.group.WORLD), torch.tensor(1.4189385)
+    )
+
+
+def dtensor_view_that_is_asked_for_after_a_packed_loss():
+    head, y = distribute([real(4, 2).requires_grad_(), torch.randn(4)], [Shard(0)] * 2)
+    loc, raw = fn.unbind(head)
+    loss = fn.nll(fn.Laplace(loc, fn.Exp(raw)), y)
+    with pytest.raises(RuntimeError, match="before taking the loss"):
+        torch.autograd.grad(loss + loc.tensor.sum(), loc.tensor)
+    (packed,), (both,) = [
+        torch.autograd.grad(x, head, retain_graph=True)
+        for x in (loss, loss + loc.tensor.sum() + 0 * raw.tensor.sum())
+    ]
+    assert_close((both - packed).full_tensor(), torch.tensor([[1.0, 0.0]]).expand(4, 2))
+
+
 def distribute(inputs, placements):
     mesh = init_device_mesh("cpu", (RANKS,))
     return [
@@ -209,6 +294,11 @@ CHECKS = {
         group_in_a_compiled_step,
         a_bad_value_on_one_rank_does_not_hang_the_other,
         an_earlier_error_on_one_rank_does_not_hang_the_other,
+        a_model_returns_our_objects_under_ddp,
+        a_model_returns_our_objects_under_fsdp,
+        a_model_returns_a_packed_loss_and_then_a_view_under_fsdp,
+        group_with_a_total_weight_beyond_float32,
+        dtensor_view_that_is_asked_for_after_a_packed_loss,
         dtensor_with_uneven_and_empty_shards,
         dtensor_cut_along_columns_or_cut_differently,
         dtensor_that_is_a_pending_sum,

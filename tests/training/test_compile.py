@@ -6,10 +6,13 @@ from unittest import mock
 import pytest
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
 import fusednll as fn
+from fusednll.core.call import Call, fill_slots
 from fusednll.engine import tracing
+from fusednll.families import FAMILIES
 from tests.support.backends import CPU, GPU, raises_domain_error
 from tests.training.cases import (
     CHUNKED,
@@ -67,7 +70,7 @@ def test_a_small_loss_is_traced_and_a_large_one_is_not():
     loss = compiled(GAUSSIAN.fused, backend=recording(graphs), dynamic=False)
     for rows in (2, LARGE):
         loss(*GAUSSIAN.inputs(DEVICE, rows))
-    assert ["fusednll.nll_forward.default" in graph for graph in graphs] == [False, True]
+    assert ["fusednll.nll_forward.default" in graph for graph in graphs] == [DEVICE != CPU, True]
 
 
 @pytest.mark.parametrize("case", [CHUNKED, UNBOUND_ROWS], ids=str)
@@ -75,6 +78,29 @@ def test_a_packed_head_gets_its_gradient_in_one_piece(case):
     graphs = []
     outcome(compiled(case.fused, backend=recording(graphs)), case.inputs(DEVICE, LARGE))
     assert graphs[1] == ["fusednll.nll_backward.default", "<built-in function getitem>"]
+
+
+def test_a_short_last_batch_does_not_slow_the_full_ones():
+    graphs = []
+    loss = compiled(MASKED.fused, backend=recording(graphs))
+    for rows in (LARGE, 3):
+        loss(*MASKED.inputs(DEVICE, rows))
+    assert [graph.count("fusednll.nll_forward.default") for graph in graphs[:2]] == [2, 2]
+
+
+def test_a_large_compiled_mean_has_only_our_operators():
+    graphs = []
+    outcome(compiled(MASKED.fused, backend=recording(graphs)), MASKED.inputs(DEVICE, LARGE))
+    assert not [name for graph in graphs for name in graph if name.startswith("aten.")]
+
+
+@pytest.mark.parametrize(("family", "traced"), [("gaussian_nll", False), ("poisson_nll_log_input", True)])
+def test_on_a_gpu_a_loss_with_a_domain_to_check_is_not_traced(family, traced):
+    call = Call(family, torch.float32, "mean", "drop", (1e-6,) * len(FAMILIES[family].options))
+    for device, expected in (("cpu", True), ("cuda", traced)):
+        with FakeTensorMode():
+            inputs = tuple(torch.empty(4, device=device) for _ in FAMILIES[family].inputs)
+            assert (tracing.type_to_trace_in(call, fill_slots(family, inputs)) is not None) == expected
 
 
 def test_the_plain_poisson_loss_is_traced_at_any_size():

@@ -1,5 +1,6 @@
 """Threads and processes."""
 
+import multiprocessing
 import subprocess
 import sys
 import threading
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
 import fusednll as fn
-from fusednll.backends import selection
+from fusednll.backends import errors, selection
 from tests.training.cases import CASES, MASKED, POISSON, assert_same_bits, outcome
 
 
@@ -67,6 +68,19 @@ def test_a_backend_or_a_mode_in_one_thread_does_not_reach_another():
         expected = pool.submit(observe).result()
         with fn.backend("reference"), FlopCounterMode(display=False):
             assert pool.submit(observe).result() == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_does_not_read_its_parents_error_flag():
+    """A GPU's flag is pinned memory, which a child does not have."""
+    inputs = POISSON.inputs()
+    errors.flag(torch.device("cpu"))[0] = errors.code("gaussian_nll", "var")
+    worker = multiprocessing.get_context("fork").Process(target=POISSON.fused, args=inputs)
+    worker.start()
+    worker.join()
+    with pytest.raises(ValueError, match="earlier"):
+        POISSON.fused(*inputs)
+    assert worker.exitcode == 0
 
 
 def masked_loss(samples):

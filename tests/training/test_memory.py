@@ -1,6 +1,7 @@
 """A step allocates its gradients and little else."""
 
 import itertools
+from unittest import mock
 
 import pytest
 import torch
@@ -13,14 +14,25 @@ MIB = 1 << 20
 
 def peak_extra_bytes(step, device):
     if device.type == "cuda":
+        # What was asked for. The allocator may hand out a cached block that is up to a megabyte larger.
         torch.cuda.reset_peak_memory_stats(device)
-        before = torch.cuda.memory_allocated(device)
+        before = torch.cuda.memory_stats(device)["requested_bytes.all.current"]
         step()
-        return torch.cuda.max_memory_allocated(device) - before
+        return torch.cuda.memory_stats(device)["requested_bytes.all.peak"] - before
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recorded:
         step()
     events = [event for event in recorded.profiler.kineto_results.events() if event.name() == "[memory]"]
     return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())))
+
+
+def test_a_gpu_allocators_rounding_is_not_counted():
+    def statistics(requested):
+        sizes = {"requested_bytes": requested, "allocated_bytes": -(-requested // MIB) * MIB}
+        return {f"{name}.all.{when}": size for name, size in sizes.items() for when in ("current", "peak")}
+
+    readings = mock.Mock(side_effect=[statistics(MIB), statistics(MIB + 100)])
+    with mock.patch.multiple(torch.cuda, memory_stats=readings, reset_peak_memory_stats=mock.Mock()):
+        assert peak_extra_bytes(lambda: None, torch.device("cuda", 0)) == 100
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import torch
 
 from fusednll import _native
 from fusednll.backends.gpu.driver import Driver
+from fusednll.core import internals
 from fusednll.families import FAMILIES, Family
 
 Launcher: TypeAlias = Callable[[int, int, tuple[int, ...]], object]
@@ -28,9 +29,7 @@ class Kernels(abc.ABC):
     def __init__(self, device: torch.device, driver: Driver | None) -> None:
         self.device, self.driver = device, driver
         self.current_stream: Callable[[], int] = (
-            functools.partial(torch._C._cuda_getCurrentRawStream, device.index)
-            if device.type == "cuda"
-            else int
+            functools.partial(internals.current_cuda_stream, device.index) if device.type == "cuda" else int
         )
 
     @abc.abstractmethod

@@ -7,11 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusednll.backends.reference import idle
 from fusednll.backends.reference.formulas import FORMULAS
 from fusednll.backends.reference.parameter import Parameter
 from fusednll.backends.reference.report import report
 from fusednll.core.call import Call, Operand, Operands, by_name, unpacked
-from fusednll.core.internals import are_transforms_active
+from fusednll.core.internals import (
+    are_transforms_active,
+    is_functionalized,
+    is_jit_tracing,
+    requires_grad_at_any_level,
+)
 from fusednll.families import FAMILIES
 
 
@@ -26,7 +32,10 @@ def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64)
     values = dict(
         zip(family.inputs, as_tensors([named[x] for x in family.inputs], dtype, device), strict=True)
     )
-    weight = named["weight"]
+    weight, token = named["weight"], None
+    if not family.drop_in and torch.is_grad_enabled() and (differentiated := _differentiated(call, named)):
+        others = [x for x in (named["mask"], weight) if x is not None]
+        values, token = idle.enter(values, differentiated, others)
 
     # Dropped elements are replaced before any arithmetic, or their NaNs would reach the gradients.
     kept = kept_elements(values["target"] if call.ignore_nan else None, named["mask"], weight)
@@ -48,6 +57,8 @@ def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64)
     loss = FORMULAS[call.family](call, *parameters, values["target"]) * factor
     if kept is not None:
         loss = torch.where(kept, loss, 0)
+    if token is not None:
+        loss = idle.leave(loss, token)
     # vmap cannot do arithmetic on an empty batch of scalars. Elsewhere the views would only cost time.
     padded = are_transforms_active()
     loss = _reduce(call, (-loss if call.negated else loss).to(widest), named["denominator"], padded).to(
@@ -58,6 +69,14 @@ def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64)
         # Adding the operator's zero keeps a compiler from discarding it.
         loss = loss + _report_outsiders(call, bounded).to(call.dtype)
     return loss.squeeze(0) if padded else loss
+
+
+def _differentiated(call: Call, named: dict[str, Any]) -> list[str]:
+    """The inputs that may get a gradient, unless torch could not take an autograd Function here."""
+    if torch.compiler.is_dynamo_compiling() or is_functionalized() or is_jit_tracing():
+        return []
+    tensors = {name: named[name] for name in FAMILIES[call.family].inputs if isinstance(named[name], Tensor)}
+    return [name for name, x in tensors.items() if requires_grad_at_any_level(x)]
 
 
 def widest_dtype(device: torch.device) -> torch.dtype:
