@@ -440,7 +440,7 @@ def test_nothing_but_padding_gives_zero(name):
 
 
 def test_a_negative_total_count_is_named(backend):
-    if backend.name == "cuda" or backend.device.type != "cpu":
+    if backend.name in ("cuda", "triton") or backend.device.type != "cpu":
         pytest.skip("a GPU's error is raised by a later call, which knows only the kernel's names")
     ones = torch.ones(3)
     with pytest.raises(ValueError, match="total_count has negative"):

@@ -235,8 +235,10 @@ def test_the_machine_code_is_right_and_gives_the_same_bits_in_one_pass_and_two(n
 
     make_loss = LAYOUTS[name][0] if name in LAYOUTS else partial(gaussian, size=12291)
     with simulated_triton():
+        backend = selection.choose(torch.device("cpu"))
+        backend.one_pass_from = 2**62
         two_passes = step(make_loss)
-        selection.choose(torch.device("cpu")).one_pass_from = 0
+        backend.one_pass_from = 0
         torch.testing.assert_close(step(make_loss), two_passes, rtol=0, atol=0)
         missed_guess = step(make_loss, 0.5)
     with fn.backend("reference"):
