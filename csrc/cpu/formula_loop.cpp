@@ -97,14 +97,6 @@ FUSEDNLL_INLINE Formula made_plain(Formula formula) {
   return formula;
 }
 
-// Only a family with a location or an optional parameter gains enough for another loop.
-template <class F>
-constexpr bool has_plain_tile() {
-  bool gains = F::kLastIsOptional;
-  for (int i = 0; i < F::kParameters; ++i) gains |= !F::domain(i).has_low();
-  return gains && !F::kDropIn;
-}
-
 template <class F, class T, bool kHasTerms>
 TileResult plain_tile(const Launch& launch, const TileStreams& streams, int count) {
   return fast_tile<F, T, kHasTerms>(launch, streams, count, made_plain<F>(launch.formula), streams);
@@ -175,7 +167,7 @@ TileFunction choose_usual_tile(const Formula& formula) {
 template <class F, class T, bool kHasTerms>
 TileFunction choose_tile_function(const Launch& launch) {
   if (launch.formula.small_floors) return careful_tile<F, T>;
-  if constexpr (has_plain_tile<F>()) {
+  if constexpr (!F::kDropIn) {
     const FormulaKind kind = launch.formula, plain = made_plain<F>(launch.formula);
     if (memcmp(&kind, &plain, sizeof kind) == 0) return plain_tile<F, T, kHasTerms>;
   }

@@ -40,12 +40,12 @@ struct gamma : Family</*parameters=*/2> {
     const V n = a + 1;
     const V inverse_n = concentration.once(0, FUSEDNLL_LAZY(reciprocal(n)));
     const V q = b * y * inverse_n;
-    const V excess = q - 1;
     const auto extreme = far_apart(at_most(at_most(a, b), at_most(y, q)), a + b + (y + q));
     V loss{}, concentration_gradient{};
     if (formula.wants_loss() || formula.wants_gradient(kConcentration)) {
       const V log_q = log(q);
       if (formula.wants_loss()) {
+        const V excess = q - 1;
         const V shortfall = excess - log_q;
         const V fma_of_log_n = concentration.once(1, [&]() FUSEDNLL_INLINE_LAMBDA {
           const V log_n = quick_log(n);
@@ -82,10 +82,10 @@ struct gamma : Family</*parameters=*/2> {
       const auto at_origin = (y == 0) & (a == 1);
       const Wide<V> mean = careful_b * select_wide(at_origin, Wide<V>{1, 0}, outcome);
       const Wide<V> careful_n = careful_a + Wide<V>{1, 0};
-      const Wide<V> careful_excess = (mean - careful_a - Wide<V>{1, 0}) / careful_n;
+      const Wide<V> excess = (mean - careful_a - Wide<V>{1, 0}) / careful_n;
       const V careful_inverse_n = narrow(Wide<V>{1, 0} / careful_n);
-      const WideLog1p<V> log_q = wide_log1p(careful_excess, mean / careful_n);
-      const V misfit = narrow(careful_a * log_q.shortfall + careful_excess);
+      const WideLog1p<V> log_q = wide_log1p(excess, mean / careful_n);
+      const V misfit = narrow(careful_a * log_q.shortfall + excess);
       const V rest = fma(0.5, wide_log(careful_n), kLog2Pi / 2) + stirling_remainder(careful_inverse_n) +
                      wide_log(outcome / careful_a);
       const V at_zero = select(at_origin, -rate.log(), (a - 1) * INFINITY);

@@ -41,8 +41,6 @@ struct gaussian_nll : Family</*parameters=*/2> {
     // Dividing before squaring keeps every intermediate in range whenever the result is.
     const V pull = formula.is_positive(kEps) ? error * inverse : error / variance;
     const V half_square = 0.5 * error * pull;
-    const V difference_of_half_square = 0.5 - half_square;
-    const V target_gradient = -pull;
     V loss{};
     if (formula.wants_loss()) {
       const V log_of_variance = var.once(1, FUSEDNLL_LAZY(log(variance)));
@@ -51,8 +49,13 @@ struct gaussian_nll : Family</*parameters=*/2> {
     }
     V var_gradient{};
     if (formula.wants_gradient(kVar)) {
+      const V difference_of_half_square = 0.5 - half_square;
       var_gradient = formula.is_positive(kEps) ? difference_of_half_square * inverse
                                                : difference_of_half_square / variance;
+    }
+    V target_gradient{};
+    if (formula.wants_gradient(kTarget)) {
+      target_gradient = -pull;
     }
     return {loss, {pull, var_gradient, target_gradient}};
   }

@@ -35,8 +35,11 @@ struct laplace : Family</*parameters=*/2> {
     // An underflowed location would put a target of 0 on the kink.
     const auto extreme = loc.is_linked ? overflowed | (loc.value < V::kTiny) : overflowed;
     V distance = ratio;
-    V loc_gradient = -pull * loc.slope;
     V target_gradient = pull;
+    V loc_gradient{};
+    if (formula.wants_gradient(kLoc)) {
+      loc_gradient = -pull * loc.slope;
+    }
     V scale_gradient{};
     if (formula.wants_gradient(kScale)) {
       scale_gradient = (1 - ratio) * scale.log_slope();

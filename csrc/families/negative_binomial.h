@@ -44,8 +44,6 @@ struct negative_binomial : Family</*parameters=*/3> {
     const V p = r * inverse_total;
     const V share = m * inverse_total;
     const V y_or_1 = select(y == 0, 1, y);
-    // digamma(y + 1) - digamma(n) + log(1 + r / m)
-    const V sum_of_y = y + 1;
     const V least_factor = formula.has(kExposure) ? at_most(m, at_most(mean.value, exposure.value)) : m;
     const auto extreme = far_apart(at_most(least_factor, at_most(r, y_or_1)), n + m);
     Log1p<V> log_a{};
@@ -89,6 +87,8 @@ struct negative_binomial : Family</*parameters=*/3> {
     V from_y_to_n{}, exact_y_gradient{};
     if (formula.wants_gradient(kTarget)) {
       from_y_to_n = digamma_remainder(reciprocal(y + 1)) - at_n;
+      // digamma(y + 1) - digamma(n) + log(1 + r / m)
+      const V sum_of_y = y + 1;
       const V inverse_x = reciprocal(sum_of_y);
       const V y_slope = from_y_to_n + reciprocal(n) -
                         log1p(p * (m - sum_of_y) * inverse_x, share * fma(r, inverse_x, 1)).value;

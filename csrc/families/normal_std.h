@@ -66,12 +66,15 @@ struct normal_std : Family</*parameters=*/2> {
       }
     }
     V misfit = half_square;
-    V loc_gradient = -pull * loc.slope;
     V y_gradient = pull;
     V spread_gradient{};
     if (formula.wants_gradient(kStd)) {
       const V log_gradient = fma(-2, half_square, emphasis);
       spread_gradient = log_gradient * std.log_slope();
+    }
+    V loc_gradient{};
+    if (formula.wants_gradient(kLoc)) {
+      loc_gradient = -pull * loc.slope;
     }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
       Wide<V> wide_emphasis{};

@@ -64,12 +64,15 @@ struct normal_var : Family</*parameters=*/2> {
       }
     }
     V misfit = half_square;
-    V loc_gradient = -pull * loc.slope;
     V y_gradient = pull;
     V spread_gradient{};
     if (formula.wants_gradient(kVar)) {
       const V log_gradient = fma(0.5, emphasis, -half_square);
       spread_gradient = log_gradient * var.log_slope();
+    }
+    V loc_gradient{};
+    if (formula.wants_gradient(kLoc)) {
+      loc_gradient = -pull * loc.slope;
     }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
       Wide<V> wide_emphasis{};

@@ -35,7 +35,6 @@ struct von_mises : Family</*parameters=*/2> {
     const V versine = twice_sine * half.sine;
     const V pull = k * (twice_sine * half.cosine);
     const auto extreme = k > V::kHuge;
-    V loc_gradient = -pull * loc.slope;
     V target_gradient = pull;
     V plain{}, concentration_gradient{};
     if (formula.wants_loss() || formula.wants_gradient(kConcentration)) {
@@ -48,6 +47,10 @@ struct von_mises : Family</*parameters=*/2> {
         const V mean_versine = concentration.once(2, FUSEDNLL_LAZY(bessel_ratio_shortfall(u)));
         concentration_gradient = (versine - mean_versine) * concentration.slope;
       }
+    }
+    V loc_gradient{};
+    if (formula.wants_gradient(kLoc)) {
+      loc_gradient = -pull * loc.slope;
     }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
       const WideParameter<V> wide_loc = loc.wide();

@@ -53,8 +53,11 @@ class Scheduler:
             if node.operation == "branch" and self._has_long_side(node, scopes):
                 self.choices.add(node)
                 variables.add(node)
-            # Testing what is wanted does not pay in a detour, nor for a little arithmetic.
-            if outer is not None or self._is_quick(node):
+            # Testing what is wanted does not pay in a detour, nor for a copy or a little shared arithmetic.
+            is_shared = len(need.outputs) > 1 or (
+                node.operation == "rarely" and node.operands[2] in variables
+            )
+            if outer is not None or (is_shared and self._is_quick(node)):
                 self.places[node] = Place(Need(self.outputs, need.flags), scopes)
 
     def _has_long_side(self, node: Expression, scopes: tuple[object, ...]) -> bool:
