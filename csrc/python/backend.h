@@ -23,9 +23,9 @@ struct Pass {
   double guess = NAN;
   double* seen = nullptr;
 
-  // In a forward that may get a backward: a bit for each slot whose gradient it will want, and a way to ask how
-  // those will be laid out, which is called only on first use. Each `data` is as if its allocation began at
-  // address 4096. A backend that compiles kernels then prepares every later pass.
+  // In a forward that may get a backward: a bit for each slot whose gradient it will want, and a way to ask
+  // how those will be laid out, which is called only on first use. Each `data` is as if its allocation began
+  // at address 4096. A backend that compiles kernels then prepares every later pass.
   uint32_t differentiated = 0;
   std::function<void(Outputs&)> lay_out_gradients;
 };
