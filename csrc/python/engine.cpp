@@ -1,7 +1,5 @@
 // A whole forward or backward in one call: check, read, plan, allocate and run. fusednll/_native.pyi has the
 // arguments. Whatever is unusual is declined, and Python then finds another route or says what is wrong.
-#include <algorithm>
-
 #include "python/bindings.h"
 #include "python/guess.h"
 #include "python/known_kinds.h"
@@ -129,14 +127,11 @@ py::object loss(Objects arguments) {
 
 // The autograd Function's forward, which `loss` calls once the kernels have run.
 py::object record(Objects arguments) {
-  static const py::handle save = PyUnicode_InternFromString("save_for_backward");
+  static const py::handle to_save = immortal(py::module_::import("fusednll.core.internals").attr("TO_SAVE"));
   const py::handle context = arguments[0];
-  const Objects results = Objects::of(arguments[1]), saved = Objects::of(results[1]);
+  const Objects results = Objects::of(arguments[1]);
   py::setattr(context, job_attribute(), results[0]);
-  PyObject* method_arguments[1 + kMaxSlots] = {context.ptr()};
-  const int count = std::min(saved.count, kMaxSlots);
-  std::copy_n(saved.items, count, method_arguments + 1);
-  checked(PyObject_VectorcallMethod(save.ptr(), method_arguments, 1 + count, nullptr));
+  py::setattr(context, to_save, results[1]);
   return py::reinterpret_borrow<py::object>(results[2]);
 }
 

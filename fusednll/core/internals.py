@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import importlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,6 +43,7 @@ _stashed = _find("torch:_C._get_obj_in_tls")
 _find("torch.autograd.forward_ad:_current_level")
 _find("torch.compiler:_is_exporting_flag")
 _find("torch.autograd:Function._backward_cls.apply")
+TO_SAVE = sys.intern(_find("torch:_C._FunctionBase.to_save").__name__)  # What `save_for_backward` sets.
 
 # Tensors.
 FakeTensor = _find("torch._subclasses.fake_tensor:FakeTensor")
@@ -105,7 +107,7 @@ def is_functionalized() -> bool:
 
 def is_watched() -> bool:
     """Transformed, or under make_fx, jit.trace or a dispatch mode, which would see only `torch.empty`."""
-    if is_transformed() or _dispatch_modes() > 0 or is_jit_tracing():
+    if are_transforms_active() or forward_ad._current_level >= 0 or _dispatch_modes() or is_jit_tracing():
         return True
     # Export's modes have a stack of their own. The first test is quick, but any thread can make it true.
     return _is_any_thread_in_a_mode() and _is_key_included(_PRE_DISPATCH)
