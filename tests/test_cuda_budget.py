@@ -76,7 +76,8 @@ extern "C" __global__ void textbook(float4* data) {
   const float a = softplus(raw.x), b = softplus(raw.y), c = softplus(raw.z), y = raw.w;
   float loss, da = 0, db = 0, dc = 0;
   FORMULA;
-  slot = {da / (1 + expf(-raw.x)), USES_B ? db / (1 + expf(-raw.y)) : 0, USES_C ? dc / (1 + expf(-raw.z)) : 0, loss};
+  slot = {da / (1 + expf(-raw.x)), PARAMETERS > 1 ? db / (1 + expf(-raw.y)) : 0,
+          PARAMETERS > 2 ? dc / (1 + expf(-raw.z)) : 0, loss};
 }
 """
 TEXTBOOK = {
@@ -97,7 +98,8 @@ TEXTBOOK = {
         fn.StudentT,
         3,
         "const float z = (y - b) / c, w = z * z / a; "
-        "loss = logf(c) + logf(3.1415927f * a) / 2 + lgammaf(a / 2) - lgammaf((a + 1) / 2) + (a + 1) / 2 * log1pf(w), "
+        "loss = logf(c) + logf(3.1415927f * a) / 2 + lgammaf(a / 2) - lgammaf((a + 1) / 2) "
+        "+ (a + 1) / 2 * log1pf(w), "
         "da = (1 / a + digamma(a / 2) - digamma((a + 1) / 2) + log1pf(w) - (a + 1) * w / (a + a * w)) / 2, "
         "db = -(a + 1) * z / (c * (a + z * z)), dc = 1 / c + db * z",
     ),
@@ -105,7 +107,8 @@ TEXTBOOK = {
         fn.NegativeBinomial,
         2,
         "loss = lgammaf(b) + lgammaf(y + 1) - lgammaf(y + b) + b * log1pf(a / b) + y * log1pf(b / a), "
-        "da = (b + y) / (a + b) - y / a, db = digamma(b) - digamma(y + b) + log1pf(a / b) + (y - a) / (a + b)",
+        "da = (b + y) / (a + b) - y / a, "
+        "db = digamma(b) - digamma(y + b) + log1pf(a / b) + (y - a) / (a + b)",
     ),
 }
 
@@ -120,7 +123,7 @@ def test_a_long_formula_is_shorter_than_the_textbooks(family):
         torch.autograd.grad(fn.nll(build(*map(fn.Softplus, raw)), rows[:, 3].contiguous()), raw)
     ours = sum(launch.instructions for launch in launches) / len(rows)
 
-    defines = f"#define FORMULA {formula}\n#define USES_B {int(parameters > 1)}\n#define USES_C {int(parameters > 2)}\n"
+    defines = f"#define FORMULA {formula}\n#define PARAMETERS {parameters}\n"
     with mock.patch.object(nvrtc, "_OPTIONS", ()):  # The compiler's defaults, which contract.
         kernel = Kernel(nvrtc.cubin(defines + _TEXTBOOK, 90), "textbook")
     address = rows.data_ptr()

@@ -89,7 +89,7 @@ class SimulatedLibrary:
 
     @contextlib.contextmanager
     def capturing(self):
-        """Records launches without running them, as a CUDA graph does. Yields a function that replays them."""
+        """Records launches without running them, as a graph does. Yields a function that replays them."""
         self._graph, self._capture_id = (graph := []), next(self._capture_ids)
         try:
             yield lambda: [self._run(*launch) for launch, _ in graph]
