@@ -24,17 +24,17 @@ struct Memo {
 
   template <class V, class Compute>
   FUSEDNLL_INLINE V recall(int term, Compute compute) const {
-#ifdef __CUDACC__
-    return compute();  // A GPU thread has no table.
-#else
-    if (known >> term & 1) return V::load(values + term * kPitch);
-    const V result = compute();
-    if (recorded) {
-      result.store(values + term * kPitch);
-      *recorded |= 1u << term;
+    if constexpr (V::kLanes == 1) {  // A GPU thread has registers for the link's two terms only.
+      return term <= kSlope && known ? V(values[term]) : compute();
+    } else {
+      if (known >> term & 1) return V::load(values + term * kPitch);
+      const V result = compute();
+      if (recorded) {
+        result.store(values + term * kPitch);
+        *recorded |= 1u << term;
+      }
+      return result;
     }
-    return result;
-#endif
   }
 };
 

@@ -80,9 +80,23 @@ template <class Index, int N>
 struct Columns {
   Index first, stride;
   int piece, count;
+  bool has_constant_stride = false;
 
-  __device__ __forceinline__ Index past_first(int element) const {
-    return (element < count ? element / piece * stride : 0) + element % piece;
+  __device__ __forceinline__ Index of(int element) const {
+    return first + to_piece(element) + element % piece;
+  }
+
+  template <class Access>
+  __device__ __forceinline__ char* address(Arguments<Index> arguments, Access access, char* row_start,
+                                           int element) const {
+    const Index constant = element % piece + (has_constant_stride ? to_piece(element) : 0);
+    return arguments.address(access, row_start, first + (has_constant_stride ? 0 : to_piece(element)),
+                             constant);
+  }
+
+ private:
+  __device__ __forceinline__ Index to_piece(int element) const {
+    return element < count ? element / piece * stride : 0;
   }
 };
 
@@ -102,14 +116,13 @@ __device__ __forceinline__ void read_pack(Arguments<Index> arguments, Access acc
   for (int i = 0; i < N; ++i) {
     if (i % length == 0) {
       const auto address = [&](int element) {
-        return arguments.address(access, row_start, columns.first, columns.past_first(element));
+        return columns.address(arguments, access, row_start, element);
       };
       if FUSEDNLL_KNOWN (N > 1 && access.straddled != 0) {
         // Only a piece's two ends are located. Each element between is in the run of one of them.
         const int first = i - i % columns.piece, last = first + columns.piece - length,
                   step = access.spacing * access.size;
-        const int32_t before = arguments.before_run_of(access, columns.first + columns.past_first(first),
-                                                       columns.first + columns.past_first(last));
+        const int32_t before = arguments.before_run_of(access, columns.of(first), columns.of(last));
         const char* const early = address(first) + (i - first) * step;
         const char* const late = address(last) - (last - i) * step;
         i == first ? run.load(early) : i == last ? run.load(late) : run.load(i - first < before, early, late);
@@ -136,8 +149,7 @@ __device__ __forceinline__ void write_pack(Arguments<Index> arguments, Access ac
   FUSEDNLL_UNROLL
   for (int i = 0; i < N; i += length) {
     run.set(values + i * parts);
-    run.store(arguments.address(access, row_start, columns.first, columns.past_first(i)) +
-              access.part * access.size);
+    run.store(columns.address(arguments, access, row_start, i) + access.part * access.size);
   }
 }
 

@@ -34,7 +34,7 @@ class Block {
       for (double& sum : sums_[output]) sum = 0;
     });
     K::for_each_source([&](int slot, auto access) {
-      if FUSEDNLL_KNOWN (access.is_number) values_[slot] = arguments_.template number<T>(access.data);
+      if FUSEDNLL_KNOWN (access.is_number) values_[slot].value = arguments_.template number<T>(access.data);
       if FUSEDNLL_KNOWN (!access.is_number && access.row_axes == 0) start_source(slot, access, 0);
     });
     if FUSEDNLL_KNOWN (K::walk == gpu::kDownColumns) {
@@ -97,7 +97,10 @@ class Block {
   template <class Access>
   __device__ __forceinline__ void start_source(int slot, Access access, Index row) {
     source_rows_[slot] = arguments_.row_start(access, row);
-    if FUSEDNLL_KNOWN (access.column_axes == 0) values_[slot] = read_one<T>(access, source_rows_[slot]);
+    if FUSEDNLL_KNOWN (access.column_axes == 0) {
+      values_[slot].value = read_one<T>(access, source_rows_[slot]);
+      K::link(arguments_, slot, values_[slot]);
+    }
   }
 
   // Pieces start where the element's number, not its column, is a multiple of their length. So a contiguous
@@ -113,7 +116,8 @@ class Block {
         if FUSEDNLL_KNOWN (K::counts_mask) {
           count_mask(first);
         } else {
-          step(row, Columns<Index, N>{first, static_cast<Index>(piece * width()), piece, N});
+          step(row, Columns<Index, N>{first, static_cast<Index>(piece * width()), piece, N,
+                                      K::walk == gpu::kFlat});
         }
       }
       FUSEDNLL_KEEP_LOOP
@@ -125,8 +129,8 @@ class Block {
 
   // Every kept element then has the same loss, so the bytes are counted four at a time.
   __device__ __forceinline__ void count_mask(Index first) {
-    T sources[K::kSlots], results[K::kOutputs];
-    for (T& absent_or_true : sources) absent_or_true = 1;
+    Source<T> sources[K::kSlots];  // The mask is left at 1.
+    T results[K::kOutputs];
     int kept = 0;
     K::for_each_source([&](int slot, auto access) {
       if FUSEDNLL_KNOWN (access.is_number) {
@@ -149,15 +153,19 @@ class Block {
     if (!has_columns) columns.first = column_begin_;
     if (piece < N) columns.count = (((column_end_ - columns.first - 1) >> width_bits_) / piece + 1) * piece;
     K::for_each_source([&](int slot, auto access) {
-      if FUSEDNLL_KNOWN (is_held(access.row_axes, access.column_axes))
-        read_pack(arguments_, access, source_rows_[slot], columns, held_[slot]);
+      if FUSEDNLL_KNOWN (is_held(access.row_axes, access.column_axes)) {
+        T pack[N];
+        read_pack(arguments_, access, source_rows_[slot], columns, pack);
+        FUSEDNLL_UNROLL
+        for (int i = 0; i < N; ++i) held_[slot][i].value = pack[i], K::link(arguments_, slot, held_[slot][i]);
+      }
     });
     for_each_row([&](Index row) {
       if (has_columns) step(row, columns);
     });
   }
 
-  // A value for each column is read once.
+  // A value for each column is read, and goes through its link, once.
   static __device__ __forceinline__ FUSEDNLL_KNOWN bool is_held(int row_axes, int column_axes) {
     return K::walk == gpu::kDownColumns && row_axes == 0 && column_axes > 0;
   }
@@ -174,12 +182,12 @@ class Block {
     bool needs_care = false;
     FUSEDNLL_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      T own_sources[K::kSlots], own_results[K::kOutputs];
-      for (T& absent : own_sources) absent = 1;
+      Source<T> own_sources[K::kSlots];
+      T own_results[K::kOutputs];
       K::for_each_source([&](int slot, auto access) {
         own_sources[slot] = access.column_axes == 0                        ? values_[slot]
                             : is_held(access.row_axes, access.column_axes) ? held_[slot][i]
-                                                                           : sources[slot][i];
+                                                                           : Source<T>{sources[slot][i]};
       });
       K::evaluate(arguments_, own_sources, own_results, NoteDetours{needs_care});
       K::for_each_output([&](int output, auto) { results[output][i] = own_results[output]; });
@@ -207,8 +215,7 @@ class Block {
                                                  T (*results)[kCount]) const {
     FUSEDNLL_KEEP_LOOP
     for (int element = 0; element < kCount; ++element) {
-      const Results<K> careful =
-          evaluate_carefully<K>(arguments_, row, columns.first + columns.past_first(element));
+      const Results<K> careful = evaluate_carefully<K>(arguments_, row, columns.of(element));
       K::for_each_output([&](int output, auto) {
         FUSEDNLL_UNROLL
         for (int i = 0; i < kCount; ++i) {  // An index would move them from registers to memory.
@@ -279,8 +286,8 @@ class Block {
 
   // Only what the kind uses takes registers.
   char *source_rows_[K::kSlots], *output_rows_[K::kOutputs];
-  T values_[K::kSlots];  // Of sources that do not change along a row.
-  T held_[K::kSlots][N];
+  Source<T> values_[K::kSlots];  // Of sources that do not change along a row.
+  Source<T> held_[K::kSlots][N];
   double sums_[K::kOutputs][N];  // One for each of the thread's columns, or else only the first.
 };
 

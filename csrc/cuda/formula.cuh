@@ -22,10 +22,17 @@ struct NoteDetours {
   __device__ __forceinline__ bool missed_one() const { return false; }
 };
 
-// From a value for each slot to one for each wanted output. Returns an `error_code`, or 0.
-template <class F, class Index, class T, class Detours>
-__device__ __forceinline__ int32_t run_formula(FormulaKind kind, bool has_guess, Arguments<Index> arguments,
-                                               const T* sources, T* results, Detours detours) {
+// One slot's value for an element. That of a parameter which the thread meets again may come with its link
+// applied.
+template <class T>
+struct Source {
+  T value = 1;
+  bool is_linked = false;
+  T linked[2];  // By Term.
+};
+
+template <class F, class T, class Index>
+__device__ __forceinline__ Formula read_formula(FormulaKind kind, Arguments<Index> arguments) {
   Formula formula{kind};
   FUSEDNLL_UNROLL
   for (int i = 0; i < F::kParameters; ++i) {
@@ -35,11 +42,28 @@ __device__ __forceinline__ int32_t run_formula(FormulaKind kind, bool has_guess,
   }
   FUSEDNLL_UNROLL
   for (int i = 0; i < kMaxOptions; ++i) formula.options[i] = arguments.template number<T>(gpu::kOptions + i);
+  return formula;
+}
+
+template <class F, class T>
+__device__ __forceinline__ void apply_link(const Formula& formula, int slot, Source<T>& source) {
+  if (slot >= F::kParameters) return;
+  const auto parameter = link_parameter<F>(formula, slot, Scalar<T>(source.value), {});
+  source.linked[kValue] = parameter.value.part[0], source.linked[kSlope] = parameter.slope.part[0];
+  source.is_linked = true;
+}
+
+// From the sources to a value for each wanted output. Returns an `error_code`, or 0.
+template <class F, class T, class Detours>
+__device__ __forceinline__ int32_t run_formula(const Formula& formula, T gradient_scale, bool has_guess,
+                                               Source<T>* sources, T* results, Detours detours) {
+  Memos<F, T> memos;
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < F::kParameters; ++i) memos.of_parameter[i] = {sources[i].linked, sources[i].is_linked};
   int32_t error = 0;
   evaluate_pack<F>(
-      formula, Scalar<T>(arguments.template number<T>(gpu::kGradientScale)),
-      [&](int slot) { return Scalar<T>(sources[slot]); },
-      [&](int output, Scalar<T> value) { results[output] = value.part[0]; }, error, {}, detours,
+      formula, Scalar<T>(gradient_scale), [&](int slot) { return Scalar<T>(sources[slot].value); },
+      [&](int output, Scalar<T> value) { results[output] = value.part[0]; }, error, memos, detours,
       /*upstream_may_be_zero=*/!has_guess);
   return error;
 }
@@ -54,14 +78,13 @@ struct Results {
 template <class K, class Index>
 __device__ __noinline__ Results<K> evaluate_carefully(Arguments<Index> arguments, Index row, Index column) {
   using T = typename K::T;
-  T sources[K::kSlots];
-  for (T& absent : sources) absent = 1;
+  Source<T> sources[K::kSlots];
   K::for_each_source([&](int slot, auto access) {
     if FUSEDNLL_KNOWN (access.is_number) {
-      sources[slot] = arguments.template number<T>(access.data);
+      sources[slot].value = arguments.template number<T>(access.data);
     } else {
       read_pack(arguments, access, arguments.row_start(access, row), Columns<Index, 1>{column, 0, 1, 1},
-                sources + slot);
+                &sources[slot].value);
     }
   });
   Results<K> results{};

@@ -95,12 +95,19 @@ struct Specialised {
     visit_operands<kSlots, 0, kOutputs>(visitor);
   }
 
+  static __device__ __forceinline__ void link(Arguments<Index> arguments, int slot, Source<T>& source) {
+    constexpr FormulaKind kFormula = kKind.formula;
+    apply_link<F>(read_formula<F, T>(kFormula, arguments), slot, source);
+  }
+
   template <class Detours>
-  static __device__ __forceinline__ int32_t evaluate(Arguments<Index> arguments, const T* sources, T* results,
-                                                     Detours detours) {
+  static __device__ __forceinline__ int32_t evaluate(Arguments<Index> arguments, Source<T>* sources,
+                                                     T* results, Detours detours) {
     constexpr FormulaKind kFormula = kKind.formula;
     constexpr bool kHasGuess = kKind.has_guess();
-    return run_formula<F>(kFormula, kHasGuess, arguments, sources, results, detours);
+    return run_formula<F>(read_formula<F, T>(kFormula, arguments),
+                          arguments.template number<T>(gpu::kGradientScale), kHasGuess, sources, results,
+                          detours);
   }
 
  private:

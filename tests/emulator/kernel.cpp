@@ -80,13 +80,22 @@ struct AnyKind {
     visit_operands(kind->output_operand(0), kind->formula.slots.outputs(), visitor);
   }
 
+  template <class Index, class T>
+  static void link(Arguments<Index> arguments, int slot, Source<T>& source) {
+    Families::visit(kind->formula.family, [&](auto family) {
+      using F = decltype(family);
+      apply_link<F>(read_formula<F, T>(kind->formula, arguments), slot, source);
+    });
+  }
+
   template <class Index, class T, class Detours>
-  static int32_t evaluate(Arguments<Index> arguments, const T* sources, T* results, Detours detours) {
-    const Arguments<uint32_t> numbers{arguments.words};  // So that the formulas are compiled once.
+  static int32_t evaluate(Arguments<Index> arguments, Source<T>* sources, T* results, Detours detours) {
     int32_t error;
     Families::visit(kind->formula.family, [&](auto family) {
-      error =
-          run_formula<decltype(family)>(kind->formula, kind->has_guess(), numbers, sources, results, detours);
+      using F = decltype(family);
+      error = run_formula<F>(read_formula<F, T>(kind->formula, arguments),
+                             arguments.template number<T>(gpu::kGradientScale), kind->has_guess(), sources,
+                             results, detours);
     });
     return error;
   }

@@ -172,9 +172,7 @@ def count(loss, make, shape, parameters):
 
 
 if __name__ == "__main__":
-    print(
-        "| call | instructions | budget | share | launches | registers | stack |\n|---|--:|--:|--:|--:|--:|--:|"
-    )
+    print("| call | instructions | budget | share | launches | registers | stack |\n|---|" + "--:|" * 6)
     for name, case in CASES.items():
         if all(word in name for word in sys.argv[1:]):
             found = count(*case)
