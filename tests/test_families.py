@@ -87,10 +87,10 @@ def test_dropped_elements_add_exactly_zero(backend, family, how):
 
 @every_family
 @pytest.mark.parametrize("upstream", ["each", "uniform"])
-def test_a_zero_upstream_gradient_adds_exactly_zero(kernel, family, upstream):
-    inputs = inputs_for(family, (4, 35), kernel.device)
-    used = torch.rand(4, 35, device=kernel.device) > (0.4 if upstream == "each" else 1)
-    junk = torch.tensor([math.nan, math.inf, 0.0, 1e-44], device=kernel.device)[:, None]
+def test_a_zero_upstream_gradient_adds_exactly_zero(backend, family, upstream):
+    inputs = inputs_for(family, (4, 35), backend.device)
+    used = torch.rand(4, 35, device=backend.device) > (0.4 if upstream == "each" else 1)
+    junk = torch.tensor([math.nan, math.inf, 0.0, 1e-44], device=backend.device)[:, None]
     spoiled = [torch.where(used, x, junk.roll(i // 2)).requires_grad_() for i, x in enumerate(inputs)]
     losses = loss_of(family, reduction="none")(*spoiled)
     gradients = torch.autograd.grad(

@@ -100,11 +100,9 @@ struct Columns {
   }
 };
 
-template <class T, class Access>
-__device__ __forceinline__ T read_one(Access access, const char* from) {
-  auto run = run_of<false>(access);
-  run.load(from);
-  return run.template get<T>(0);
+template <class Index>
+__device__ __forceinline__ Columns<Index, 1> one_column(Index column) {
+  return {column, 0, 1, 1};
 }
 
 template <class T, class Index, class Access, int N>

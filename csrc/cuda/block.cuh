@@ -98,7 +98,7 @@ class Block {
   __device__ __forceinline__ void start_source(int slot, Access access, Index row) {
     source_rows_[slot] = arguments_.row_start(access, row);
     if FUSEDNLL_KNOWN (access.column_axes == 0) {
-      values_[slot].value = read_one<T>(access, source_rows_[slot]);
+      read_sources(arguments_, access, source_rows_[slot], one_column<Index>(0), values_ + slot);
       K::link(arguments_, slot, values_[slot]);
     }
   }
@@ -122,7 +122,7 @@ class Block {
       }
       FUSEDNLL_KEEP_LOOP
       for (Index left = column_begin_ + lane_; left < column_end_ - (end - begin); left += width()) {
-        step(row, Columns<Index, 1>{left < begin ? left : left + (end - begin), 0, 1, 1});
+        step(row, one_column<Index>(left < begin ? left : left + (end - begin)));
       }
     });
   }
@@ -154,10 +154,9 @@ class Block {
     if (piece < N) columns.count = (((column_end_ - columns.first - 1) >> width_bits_) / piece + 1) * piece;
     K::for_each_source([&](int slot, auto access) {
       if FUSEDNLL_KNOWN (is_held(access.row_axes, access.column_axes)) {
-        T pack[N];
-        read_pack(arguments_, access, source_rows_[slot], columns, pack);
+        read_sources(arguments_, access, source_rows_[slot], columns, held_[slot]);
         FUSEDNLL_UNROLL
-        for (int i = 0; i < N; ++i) held_[slot][i].value = pack[i], K::link(arguments_, slot, held_[slot][i]);
+        for (int i = 0; i < N; ++i) K::link(arguments_, slot, held_[slot][i]);
       }
     });
     for_each_row([&](Index row) {
@@ -172,10 +171,11 @@ class Block {
 
   template <int kCount>
   __device__ __forceinline__ void step(Index row, Columns<Index, kCount> columns) {
-    T sources[K::kSlots][kCount], results[K::kOutputs][kCount];
+    Source<T> sources[K::kSlots][kCount];
+    T results[K::kOutputs][kCount];
     K::for_each_source([&](int slot, auto access) {
       if FUSEDNLL_KNOWN (access.column_axes > 0 && !is_held(access.row_axes, access.column_axes)) {
-        read_pack(arguments_, access, source_rows_[slot], columns, sources[slot]);
+        read_sources(arguments_, access, source_rows_[slot], columns, sources[slot]);
       }
     });
 
@@ -187,7 +187,7 @@ class Block {
       K::for_each_source([&](int slot, auto access) {
         own_sources[slot] = access.column_axes == 0                        ? values_[slot]
                             : is_held(access.row_axes, access.column_axes) ? held_[slot][i]
-                                                                           : Source<T>{sources[slot][i]};
+                                                                           : sources[slot][i];
       });
       K::evaluate(arguments_, own_sources, own_results, NoteDetours{needs_care});
       K::for_each_output([&](int output, auto) { results[output][i] = own_results[output]; });

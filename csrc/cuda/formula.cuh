@@ -29,7 +29,28 @@ struct Source {
   T value = 1;
   bool is_linked = false;
   T linked[2];  // By Term.
+  T lift = 1;   // What `value` was multiplied by, so that it fits.
 };
+
+template <class T, class Index, class Access, int N>
+__device__ __forceinline__ void read_sources(Arguments<Index> arguments, Access access, char* row_start,
+                                             Columns<Index, N> columns, Source<T>* sources) {
+  // Only the total of some weights is ever wider than the compute type.
+  if FUSEDNLL_KNOWN (access.dtype == DType::kFloat64 && sizeof(T) < sizeof(double)) {
+    double totals[N];
+    read_pack(arguments, access, row_start, columns, totals);
+    FUSEDNLL_UNROLL
+    for (int i = 0; i < N; ++i) {
+      sources[i].lift = totals[i] > Format<T>::kHuge ? 0x1p-64f : 1;
+      sources[i].value = totals[i] * sources[i].lift;
+    }
+  } else {
+    T pack[N];
+    read_pack(arguments, access, row_start, columns, pack);
+    FUSEDNLL_UNROLL
+    for (int i = 0; i < N; ++i) sources[i].value = pack[i];
+  }
+}
 
 template <class F, class T, class Index>
 __device__ __forceinline__ Formula read_formula(FormulaKind kind, Arguments<Index> arguments) {
@@ -60,6 +81,8 @@ __device__ __forceinline__ int32_t run_formula(const Formula& formula, T gradien
   Memos<F, T> memos;
   FUSEDNLL_UNROLL
   for (int i = 0; i < F::kParameters; ++i) memos.of_parameter[i] = {sources[i].linked, sources[i].is_linked};
+  constexpr Slots kSlots{F::kParameters};
+  sources[kSlots.weight()].value *= sources[kSlots.denominator()].lift;
   int32_t error = 0;
   evaluate_pack<F>(
       formula, Scalar<T>(gradient_scale), [&](int slot) { return Scalar<T>(sources[slot].value); },
@@ -83,8 +106,8 @@ __device__ __noinline__ Results<K> evaluate_carefully(Arguments<Index> arguments
     if FUSEDNLL_KNOWN (access.is_number) {
       sources[slot].value = arguments.template number<T>(access.data);
     } else {
-      read_pack(arguments, access, arguments.row_start(access, row), Columns<Index, 1>{column, 0, 1, 1},
-                &sources[slot].value);
+      read_sources(arguments, access, arguments.row_start(access, row), one_column<Index>(column),
+                   sources + slot);
     }
   });
   Results<K> results{};

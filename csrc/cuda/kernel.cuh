@@ -12,7 +12,9 @@ __device__ __forceinline__ bool was_guessed(Arguments<Index> arguments, Access w
   const double guess = arguments.template number<double>(gpu::kGuess);
   if (guess != guess && blockIdx.x > 0) return false;
   const auto read = [&](Index index) {
-    return read_one<double>(witness, arguments.address(witness, arguments.pointer(witness.data), index));
+    double value;
+    read_pack(arguments, witness, arguments.pointer(witness.data), one_column<Index>(index), &value);
+    return value;
   };
 
   const Index own = arguments[gpu::kWitnessesEach], begin = blockIdx.x * own;
@@ -75,7 +77,8 @@ struct Specialised {
 
   // How many must fit a multiprocessor, which leaves a thread 96, 128 or 168 registers. Told nothing, ptxas
   // spills to fit more, and told 1 it takes so many that too few loads are in flight.
-  static constexpr int kResidentBlocks = kKind.in_double || F::kParameters > 2  ? 3
+  static constexpr int kResidentBlocks = kKind.in_double || F::kParameters > 2 || walk == gpu::kDownColumns
+                                             ? 3
                                          : walk == gpu::kFlat && piece == kPack ? 5
                                                                                 : 4;
 

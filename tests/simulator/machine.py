@@ -22,7 +22,7 @@ __all__ = ["Kernel", "KernelFault", "Result"]
 SAMPLED_BLOCKS = 24
 BATCH_THREADS = 2**15  # Enough to hide the interpreter's own time, and few enough to stay in the cache.
 # Where the driver puts things in constant bank 0.
-_DIMENSIONS, _STACK_POINTER, _PARAMETERS = 0x0, 0x28, 0x210
+_DIMENSIONS, _STACK_POINTER, _PARAMETERS_POINTER, _PARAMETERS = 0x0, 0x28, 0x198, 0x210
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,8 @@ class Kernel:
         return disassemble(self._code)
 
     def _constants(self, blocks, threads, parameters):
-        launch = bytearray(b"\xff" * _PARAMETERS) + parameters
+        launch = bytearray(b"\xff" * _PARAMETERS) + parameters.tobytes()
+        struct.pack_into("<Q", launch, _PARAMETERS_POINTER, parameters.ctypes.data)
         struct.pack_into("<6I", launch, _DIMENSIONS, threads, 1, 1, blocks, 1, 1)
         struct.pack_into("<I", launch, _STACK_POINTER, self.stack_bytes)
         return {number: Constant(bank) for number, bank in {**self._banks, 0: launch}.items()}
@@ -91,9 +92,10 @@ class Kernel:
                 f"{self.name} takes {self.parameter_bytes} bytes of parameters, not {len(parameters)}"
             )
         program, chosen = _decode(self._code), _choose_blocks(blocks, sample)
+        parameters = np.frombuffer(parameters, np.uint8).copy()  # A function may be given their address.
         constants, device = (
             self._constants(blocks, threads, parameters),
-            Global([*memory, *self._cubin.memory]),
+            Global([*memory, *self._cubin.memory, (parameters.ctypes.data, parameters.nbytes)]),
         )
         issued = np.zeros(len(program), np.int64)
         for batch in np.array_split(chosen, -(-len(chosen) * threads // BATCH_THREADS)):

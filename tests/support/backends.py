@@ -21,7 +21,6 @@ needs_gpu = pytest.mark.skipif(GPU is None, reason="needs a GPU")
 needs_simulator = pytest.mark.skipif(bool(simulator.obstacle()), reason=simulator.obstacle())
 
 SIMULATED_SHARE = float(os.environ.get("FUSEDNLL_TEST_SIMULATED_SHARE", "0.1"))
-_SIMULATED_FILES = ("tests/test_",)  # Parity and accuracy. The training tests are about the engine.
 
 
 @contextlib.contextmanager
@@ -40,7 +39,7 @@ def _without_a_gpu():
     if emulator.LIBRARY:
         return standing_in_for_the_gpu(emulator.EmulatedKernels())
     test = os.environ["PYTEST_CURRENT_TEST"].rpartition(" ")[0]
-    if random.Random(test).random() >= SIMULATED_SHARE or not test.startswith(_SIMULATED_FILES):
+    if random.Random(test).random() >= SIMULATED_SHARE:
         pytest.skip("cuda: needs a GPU or the emulator, and is not in the simulator's sample")
     if reason := simulator.obstacle():
         pytest.skip(reason)

@@ -19,11 +19,7 @@ from tests.training.cases import COLUMNS, counts, gradients, normal_formula, out
 )
 @pytest.mark.parametrize("size", [1e36, 3e38, 1e-42])
 @pytest.mark.parametrize(("shape", "dim"), [((2, 1000), None), ((2, 1000), -1), ((), None)], ids=str)
-def test_weights_whose_total_does_not_fit_float32(request, backend, passes, mode, size, shape, dim):
-    if size > 1 and backend.name != "reference" and backend.native.is_asynchronous:
-        request.applymarker(
-            pytest.mark.xfail(reason="the GPU kernels round the denominator to float32", strict=True)
-        )
+def test_weights_whose_total_does_not_fit_float32(backend, passes, mode, size, shape, dim):
     loc, y = torch.randn(2, 2, 1000, device=backend.device).unbind()
     weight = (size * (torch.rand(shape, device=backend.device) / 2 + 0.5)).float()
 

@@ -75,9 +75,9 @@ def _read_fixed(words: tl.tuple, kind: tl.constexpr, access: tl.constexpr, tile:
     elif access.is_number:
         value = number(words[access.data], kind.dtype)
     elif access.column_axes == 0:
-        value = decode(tl.load(pointer(words[access.data], access.dtype)), kind.dtype)
+        value = decode(tl.load(pointer(words[access.data], access.dtype)), access.read_as)
     else:
-        value = read(words, access, tile, kind.dtype)
+        value = read(words, access, tile, access.read_as)
     return value
 
 
@@ -92,7 +92,7 @@ def _read_again(
         elif len(kind.sources[slot].parts) > 0:
             values += (read_interleaved(words, known(kind.sources[slot]), tile, kind.dtype),)
         else:
-            values += (read(words, known(kind.sources[slot]), tile, kind.dtype),)
+            values += (read(words, known(kind.sources[slot]), tile, known(kind.sources[slot].read_as)),)
     return values
 
 
@@ -102,7 +102,7 @@ def _read_ends(words: tl.tuple, kind: tl.constexpr, ends: Tile, old: tl.tuple) -
     for slot in tl.static_range(len(old)):
         if kind.sources[slot].read_each == "step":
             values += (
-                tl.where(ends.mask, read(words, known(kind.sources[slot]), ends, kind.dtype), old[slot]),
+                tl.where(ends.mask, read(words, known(kind.sources[slot]), ends, old[slot].dtype), old[slot]),
             )
         else:
             values += (old[slot],)

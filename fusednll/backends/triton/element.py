@@ -78,6 +78,15 @@ def _report(formula: tl.constexpr, values: tl.tuple, is_inside: tl.tensor, flag:
 
 
 @device_function
+def _share(weight: tl.tensor, total: tl.tensor) -> tl.tensor:
+    if total.dtype != weight.dtype:  # Weights whose total overflows are scaled down together with it.
+        lift = tl.where(total > huge(weight.dtype), 2.0**-64, 1.0).to(weight.dtype)
+        return divide(weight * lift, (total * lift).to(weight.dtype))
+    else:
+        return divide(weight, total)
+
+
+@device_function
 def evaluate_tile(
     formula: tl.constexpr,
     terms_function: tl.constexpr,
@@ -91,8 +100,9 @@ def evaluate_tile(
     """From a tile for each of the family's slots to one for the loss, and for each input's gradient.
 
     `formula` and `terms_function` come from formula.py. The tiles have one shape and the compute type, as has
-    the scalar `gradient_scale`; that of an empty slot holds 1. `options` and `floors` are float64 scalars.
-    `flag` may be None, or else receives an error code for the elements where `is_inside` holds.
+    the scalar `gradient_scale`; that of an empty slot holds 1. `options` and `floors` are float64 scalars,
+    and the denominator may be float64 too. `flag` may be None, or else receives an error code for the
+    elements where `is_inside` holds.
     """
     inputs: tl.constexpr = formula.parameters + 1
     weight: tl.constexpr = inputs + 1
@@ -105,7 +115,7 @@ def evaluate_tile(
         values, kept = _drop(formula, values)
     factor = values[weight]
     if formula.filled[denominator]:
-        factor = divide(factor, values[denominator])
+        factor = _share(factor, values[denominator])
     if formula.finite_inputs:
         for slot in tl.static_range(inputs):
             if formula.filled[slot]:

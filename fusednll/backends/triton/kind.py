@@ -18,6 +18,7 @@ class Access:
     data: int
     is_number: bool
     dtype: tl.dtype
+    read_as: tl.dtype  # The compute type, except for a total weight that may not fit it.
     row_axes: int
     row_word: int
     column_axes: int
@@ -59,19 +60,20 @@ def describe_kind(kind: _native.KernelKind, threads: int) -> Kind:
         piece=kind.piece,
         tile=threads * kind.pack,
         words=kind.words,
-        witness=_describe_access(kind.witness, kind.walk),
-        sources=tuple(_describe_access(access, kind.walk) for access in kind.sources),
-        outputs=tuple(_describe_access(access, kind.walk) for access in kind.outputs),
+        witness=_describe_access(kind.witness, kind),
+        sources=tuple(_describe_access(access, kind) for access in kind.sources),
+        outputs=tuple(_describe_access(access, kind) for access in kind.outputs),
     )
 
 
-def _describe_access(access: _native.Access, walk: str) -> Access:
-    keeps_its_columns = access.column_axes == 0 or walk == "down columns"
+def _describe_access(access: _native.Access, kind: _native.KernelKind) -> Access:
+    keeps_its_columns = access.column_axes == 0 or kind.walk == "down columns"
     moves_together = access.spacing > 1 and access.run > 1
     return Access(
         data=access.data,
         is_number=bool(access.is_number),
         dtype=tl.uint8 if access.dtype == "bool" else getattr(tl, access.dtype),
+        read_as=tl.float64 if kind.in_double or access.dtype == "float64" else tl.float32,
         row_axes=access.row_axes,
         row_word=access.axes,
         column_axes=access.column_axes,
