@@ -44,7 +44,7 @@ void write_kernels(std::ostream& file, int family, const std::string& name, Slot
     outputs.wanted = wanted;
     if (wanted == gradients) problem.sources[slots.upstream()] = outputs.tensors[kLoss];
     Launch launch;
-    Launches(problem, outputs, {kThreads, /*widest_pack=*/8}, NAN).next(launch);
+    Launches(problem, outputs, {kThreads, /*steps=*/8, /*widest_pack=*/8}, NAN).next(launch);
     file << kernel_definition(launch.kind, name) << "\n";
   }
 }
