@@ -2,6 +2,8 @@
 
 import os
 import runpy
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -117,6 +119,32 @@ def test_kernels_compile_for_other_architectures(family):
     # Each family takes one in turn. They differ only in their conversions, which all families share.
     architecture = (75, 80, 100)[sorted(FAMILIES).index(family) % 3]
     assert nvrtc.cubin(cubin.call_args.args[0], architecture).startswith(b"\x7fELF")
+
+
+_OUTLIVING_THE_MAIN_THREAD = """
+import threading, torch, fusednll as fn
+from tests.simulator import simulated
+
+def train():
+    threading.main_thread().join()
+    with simulated():
+        print(fn.poisson_nll_loss(torch.zeros(9), torch.ones(9)).item())
+
+threading.Thread(target=train).start()
+"""
+
+
+@needs_simulator
+@pytest.mark.slow
+def test_kernels_load_after_the_main_thread_has_ended():
+    command = [sys.executable, "-c", _OUTLIVING_THE_MAIN_THREAD]
+    ended = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert float(ended.stdout or "nan") == pytest.approx(1), ended.stderr
+
+
+def test_a_gpu_that_is_too_old_for_the_kernel_is_refused_before_any_loss():
+    with pytest.raises(RuntimeError, match="sm_61 is older than sm_70"):
+        kernels.CudaKernels(torch.device("cpu"), mock.Mock(architecture=61))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What the cuda backend launches, and when it loads kernels. The simulator stands in for the GPU."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import statsmodels.api as sm
@@ -10,9 +11,11 @@ from torch.testing import assert_close
 import fusednll as fn
 from fusednll import _native
 from fusednll.backends import selection
+from fusednll.backends.gpu.kernels import Kernels
 from tests.simulator import simulated, simulated_driver
 from tests.support.backends import needs_simulator
 from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
+from tests.support.stand_in import standing_in_for_the_gpu
 
 pytestmark = needs_simulator
 H100_MULTIPROCESSORS = 132
@@ -74,6 +77,25 @@ def test_column_sums_fill_an_h100(dtype, columns):
     with simulated(sample=True) as launches:
         fn.gaussian_nll_loss(x, x.detach(), var)
     assert launches[0].blocks >= 4 * H100_MULTIPROCESSORS
+
+
+class UnrunKernels(Kernels):
+    def __init__(self):
+        super().__init__(torch.device("cpu"), None)
+        self.kinds = []
+
+    def load(self, kinds):
+        self.kinds += kinds
+        return [mock.Mock() for _ in kinds]
+
+
+@pytest.mark.parametrize(("rows", "is_wide"), [(2**29, False), (3 * 2**29, True)])
+def test_a_gradient_that_reaches_further_than_any_input_gets_wide_indices(rows, is_wide):
+    head, kernels = leaf(1, 3).expand(rows, 3), UnrunKernels()
+    with standing_in_for_the_gpu(kernels) as backend:
+        backend.one_pass_from = 2**62  # So the gradient is only foreseen, and takes no memory.
+        fn.nll(fn.StudentT(*fn.unbind(head)), torch.ones(()))
+    assert {bool(kind.wide_indices) for kind in kernels.kinds if kind.formula.outputs > 1} == {is_wide}
 
 
 def _masked(head, target, dim):

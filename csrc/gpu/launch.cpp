@@ -20,20 +20,25 @@ int64_t choose_pack(const Problem& problem, Appetite appetite) {
   return std::clamp<int64_t>(16 / (narrowest ? narrowest : 4), 4, appetite.widest_pack);
 }
 
-// Division by multiplication needs the top bit clear.
-bool needs_wide_indices(const Problem& problem) {
-  constexpr int64_t kLimit = int64_t(1) << 31;
-  // An output reaches no further than its input, or than there are elements. Nor does a later pass's upstream
-  // gradient as a rule, so one that does is not foreseen.
-  bool wide = problem.elements >= kLimit;
-  for (int slot = 0; slot < problem.formula.slots.count(); ++slot) {
-    const Strided& source = problem.sources[slot];
-    int64_t extent = 0;
-    for (int dim = 0; source.data && dim < source.rank; ++dim)
-      extent += (source.size(dim) - 1) * source.stride(dim);
-    wide |= extent >= kLimit;
+int64_t extent(const Strided& tensor) {
+  int64_t extent = 0;
+  for (int dim = 0; tensor.data && dim < tensor.rank; ++dim)
+    extent += (tensor.size(dim) - 1) * tensor.stride(dim);
+  return extent;
+}
+
+// Division by multiplication needs the top bit clear. A later pass's upstream gradient reaches no further
+// than there are elements as a rule, so one that does is not foreseen.
+bool needs_wide_indices(const Problem& problem, const Outputs& outputs) {
+  const Slots slots = problem.formula.slots;
+  int64_t furthest = problem.elements;
+  for (int slot = 0; slot < slots.count(); ++slot)
+    furthest = std::max(furthest, extent(problem.sources[slot]));
+  // The gradient of an expanded, packed head reaches further than either.
+  for (int output = 0; output < slots.outputs(); ++output) {
+    if (outputs.wanted >> output & 1) furthest = std::max(furthest, extent(outputs.tensors[output]));
   }
-  return wide;
+  return furthest >= int64_t(1) << 31;
 }
 
 }  // namespace
@@ -75,7 +80,7 @@ bool Launches::next(Launch& launch) {
   kind.formula.outputs = matrix.outputs;
   kind.formula.sources &= ~(1u << slots.upstream());
   kind.formula.sources |= uint32_t(kind.formula.wants_gradients()) << slots.upstream();
-  kind.in_double = problem_.in_double, kind.wide_indices = needs_wide_indices(problem_);
+  kind.in_double = problem_.in_double, kind.wide_indices = needs_wide_indices(problem_, outputs_);
   kind.walk = blocks.walk, kind.pack = step_.pack, kind.piece = step_.piece;
   kind.words = kFloors + slots.parameters;
   kind.witness = {};

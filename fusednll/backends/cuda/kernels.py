@@ -2,16 +2,16 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 from fusednll import _native
 from fusednll.backends.cuda import nvrtc
 from fusednll.backends.gpu.driver import Driver, DriverError
-from fusednll.backends.gpu.kernels import Kernels, family_of
+from fusednll.backends.gpu.kernels import Kernels, family_of, side_by_side
 
 PRECOMPILED = nvrtc.HEADERS.with_name("usual")  # A cubin for each architecture, if the build found nvcc.
+_OLDEST_ARCHITECTURE = 70  # CUDA 12's NVRTC knows older ones, which have no __grid_constant__.
 
 
 def precompiled_architectures() -> list[int]:
@@ -37,6 +37,8 @@ class CudaKernels(Kernels):
 
     def __init__(self, device: torch.device, driver: Driver) -> None:
         super().__init__(device, driver)
+        if driver.architecture < _OLDEST_ARCHITECTURE:
+            raise RuntimeError(f"sm_{driver.architecture} is older than sm_{_OLDEST_ARCHITECTURE}")
         architecture = best_fit(nvrtc.architectures(), driver.architecture)
         if architecture is None:
             raise RuntimeError(f"NVRTC {nvrtc.version()} does not compile for sm_{driver.architecture}")
@@ -45,8 +47,7 @@ class CudaKernels(Kernels):
     def load(self, kinds: Sequence[_native.KernelKind]) -> list[int]:
         usual = [self._usual_module(kind) for kind in kinds]
         sources = [source_of(kind) for kind, module in zip(kinds, usual, strict=True) if not module]
-        with ThreadPoolExecutor() as pool:  # NVRTC lets go of the GIL.
-            cubins = pool.map(functools.partial(nvrtc.cubin, architecture=self._architecture), sources)
+        cubins = iter(side_by_side(functools.partial(nvrtc.cubin, architecture=self._architecture), sources))
         modules = [module or self.driver.load_module(next(cubins)) for module in usual]
         return [
             self.driver.function(module, name_of(kind)) for module, kind in zip(modules, kinds, strict=True)

@@ -3,7 +3,8 @@
 import abc
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeAlias, TypeVar
 
 import torch
 
@@ -14,6 +15,20 @@ from fusednll.families import FAMILIES, Family
 
 Launcher: TypeAlias = Callable[[int, int, tuple[int, ...]], object]
 """Takes the number of blocks, the stream and the kernel's words."""
+
+
+_Source = TypeVar("_Source")
+_Compiled = TypeVar("_Compiled")
+
+
+def side_by_side(compile_one: Callable[[_Source], _Compiled], sources: Sequence[_Source]) -> list[_Compiled]:
+    """NVRTC, Triton's passes and ptxas all let go of the GIL."""
+    with ThreadPoolExecutor() as pool:
+        try:
+            compiled = pool.map(compile_one, sources)
+        except RuntimeError:  # A pool takes no work once the main thread has ended, but training may go on.
+            compiled = map(compile_one, sources)
+        return list(compiled)
 
 
 def family_of(index: int) -> Family:

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 
 from fusednll import _native
-from fusednll.backends.gpu.kernels import Kernels, Launcher
+from fusednll.backends.gpu.kernels import Kernels, Launcher, side_by_side
 from fusednll.backends.triton.formula import terms_function
 from fusednll.backends.triton.kernel import fusednll_kernel
 from fusednll.backends.triton.kind import Kind, describe_kind
@@ -34,9 +33,9 @@ class TritonKernels(Kernels):
         described = [describe_kind(kind, self.threads) for kind in kinds]
         for kind in described:
             terms_function(kind.formula)  # Tracing a formula is not for threads.
-        with self._on_device(), ThreadPoolExecutor() as pool:  # Triton's passes and ptxas let go of the GIL.
+        with self._on_device():
             target = triton.runtime.driver.active.get_current_target()
-            compiled = pool.map(functools.partial(compile_kernel, target=target), described)
+            compiled = side_by_side(functools.partial(compile_kernel, target=target), described)
             return [self._launcher(kernel) for kernel in compiled]
 
     def _on_device(self) -> torch.cuda.device:
