@@ -113,7 +113,14 @@ class Replacer:
         if is_known:
             return torch.where(used, value, stand_in)
         self.has_guessed = True
-        return value if self.may_guess is False else torch.where(~used & self.may_guess, stand_in, value)
+        if self.may_guess is False:
+            return value
+        # If the tensor is shared after all, a replacement may change a gradient and no loss. So none is made
+        # for nothing, nor in a model's ordinary weights.
+        is_replaced = ~used & self.may_guess & (value != stand_in)
+        if isinstance(value, torch.nn.Parameter):
+            is_replaced = is_replaced & ((value == 0) | ~value.isfinite())
+        return torch.where(is_replaced, stand_in, value)
 
 
 def _changed(holder: _Holder, changes: dict[str, Any]) -> _Holder:
