@@ -14,18 +14,27 @@ class _Late:
     """Computes and passes gradients on as any view does, but refuses to give its own, which falls short."""
 
     __slots__ = ()
+    plain: Tensor  # A view of it, for compiled code, whose first run refuses subclasses.
 
     @classmethod
     def __torch_function__(
         cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         with without_subclass_overrides():
-            if not torch.compiler.is_dynamo_compiling() and _asks_for_the_gradient(function, args):
+            if torch.compiler.is_dynamo_compiling():
+                return function(*_plain(args), **{name: _plain(x) for name, x in (kwargs or {}).items()})
+            if _asks_for_the_gradient(function, args):
                 raise RuntimeError(
                     "this part's gradient would lack a loss that was packed, and so went straight to the "
                     "head. Ask for part.tensor before taking the loss"
                 )
             return function(*args, **(kwargs or {}))
+
+
+def _plain(argument: Any) -> Any:
+    if type(argument) in (tuple, list):
+        return type(argument)([_plain(each) for each in argument])
+    return argument.plain if isinstance(argument, _Late) else argument
 
 
 def _asks_for_the_gradient(function: Callable[..., Any], args: Any) -> bool:
@@ -51,4 +60,6 @@ def _as_its_base(view: Tensor, protocol: Any) -> Any:
 
 def guard(view: Tensor) -> None:
     if not (torch.compiler.is_compiling() or isinstance(view, _Late)):
+        with torch.inference_mode(False), torch.enable_grad():
+            vars(view)["plain"] = view.view_as(view)
         view.__class__ = _late_type(type(view))

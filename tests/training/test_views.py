@@ -143,9 +143,8 @@ def test_views_in_compiled_code():
 
     def late(head):
         loc, raw = fn.unbind(head)
-        return normal(loc, raw) + torch.compile(lambda x: x.sum(), backend="eager", fullgraph=True)(
-            loc.tensor
-        )
+        total = torch.compile(lambda x: torch.cat([x]).sum(), backend="aot_eager", fullgraph=True)
+        return normal(loc, raw) + total(loc.tensor)
 
     def from_outside(head):
         loss = torch.compile(lambda a, b: normal(a, b) + a.tensor.sum(), backend="aot_eager", fullgraph=True)
