@@ -149,6 +149,20 @@ def test_a_shared_parameter_of_the_batchs_shape_is_left_alone(parent, dropped):
     assert_close(fn.nll(distribution, target, mask=MASK), expected, equal_nan=True)
 
 
+@pytest.mark.parametrize("starts_at_zero", ["weights", "gate"])
+def test_a_shared_parameter_keeps_its_gradient_where_no_loss_shows_that_it_is_shared(starts_at_zero):
+    class Regression(Rayleigh):
+        def log_prob(self, value):
+            return -((value - gate * (features @ self.scale)) ** 2)
+
+    features, target, gate = torch.randn(6, 6), torch.randn(6), torch.zeros((), requires_grad=True)
+    weights = torch.nn.Parameter(torch.randn(6))
+    if starts_at_zero == "weights":
+        weights, gate = torch.zeros(6, requires_grad=True), gate + 1
+    losses = fn.nll(Regression(weights), target, MASK), -Regression(weights).log_prob(target)[MASK].mean()
+    assert_close(*[torch.autograd.grad(loss, (weights, gate)) for loss in losses])
+
+
 def test_a_log_prob_that_draws_random_numbers():
     class Jittered(Rayleigh):
         def log_prob(self, value):
@@ -350,6 +364,22 @@ def test_categorical_is_torchs_distribution(name):
         lambda d: torchs.kl_divergence(d, torchs.Categorical(torch.ones(4))),
     ):
         assert_close(read(ours), read(theirs))
+
+
+def test_a_dropped_label_does_not_meet_a_class_of_probability_zero():
+    probs, target = torch.tensor([0, 0.4, 0.6], requires_grad=True), torch.randint(1, 3, (6,))
+    actual = fn.nll(fn.Categorical(probs), spoiled(target, -100), MASK)
+    expected = -(probs[target[MASK]] / probs.sum()).log().mean()
+    assert_close(with_gradient(actual, probs), with_gradient(expected, probs))
+    assert fn.nll(fn.Categorical(probs), torch.tensor(0)) == math.inf
+
+
+def test_a_negative_probability_is_an_error_unless_its_row_is_dropped():
+    probs, target = torch.rand(6, 4), torch.randint(4, (6,))
+    broken = fn.Categorical(spoiled(probs, -1.0))
+    assert_close(fn.nll(broken, target, MASK), fn.nll(fn.Categorical(probs), target, MASK))
+    with pytest.raises(ValueError, match="probs has negative"):
+        fn.nll(broken, target)
 
 
 def test_categorical_computes_half_logits_in_float32():

@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 from torch.distributions.utils import probs_to_logits
 
+from fusednll.backends.errors import DomainError
 from fusednll.backends.reference import widest_dtype
+from fusednll.backends.reference.report import report
 from fusednll.core.arguments import require_tensor
 from fusednll.distributions.containers import Container
+from fusednll.families.declaration import NON_NEGATIVE
 from fusednll.parameters import Part
 
 _LONGEST_NARROW_SUM = 1024
@@ -83,10 +86,28 @@ def cross_entropy(
     is_class = (index >= 0) & (index == target)
     index = torch.where(is_class, index, 0).expand(torch.broadcast_shapes(param.shape[:-1], target.shape))
     if isinstance(distribution, Categorical) and distribution._holds_probs:
-        chosen = _chosen(distribution.with_parameter(param).probs, index).log()
+        share = _chosen(distribution.with_parameter(param).probs, index)
+        # A dropped element may point to a class of probability 0, whose logarithm has no slope.
+        chosen = torch.where(share == 0, -math.inf, torch.where(share == 0, 1, share).log())
     else:
         chosen = _chosen(param.log_softmax(-1, dtype=_computed_in(param)), index)
     return chosen * torch.where(is_class, -1.0, math.nan)
+
+
+def report_negatives(
+    distribution: torch.distributions.Categorical, target: Tensor, used: Tensor | None
+) -> Tensor:
+    """0, and the error for a negative class or probability. "given" lends its slots to report them in."""
+    if (torch.compiler.is_exporting() or torch.jit.is_tracing()) and torch.onnx.is_in_onnx_export():
+        return target.new_zeros((), dtype=torch.float32)  # ONNX has no errors, so the NaN must do.
+    zero = report((target < 0).any(), "given", "target")
+    if not (isinstance(distribution, Categorical) and distribution._holds_probs):
+        return zero
+    is_negative = (distribution._param < 0).any(-1)
+    try:
+        return zero + report((is_negative if used is None else is_negative & used).any(), "given", "loss")
+    except DomainError:
+        raise ValueError(NON_NEGATIVE.complaint("probs")) from None
 
 
 def _without_gradient(param: Tensor, unused: Tensor) -> Tensor:
@@ -103,10 +124,10 @@ def _chosen(table: Tensor, index: Tensor) -> Tensor:
     """Each index's entry in its row. The rows broadcast, and are not expanded for the gradient either."""
     rows, classes = table.shape[:-1], table.shape[-1]
     if index.numel() == math.prod(rows):
-        negated = torch.nn.functional.nll_loss(
-            table.reshape(-1, classes), index.reshape(-1), reduction="none"
-        )
-        return -negated.view(index.shape)
+        table = table.reshape(-1, classes)
+        if torch.compiler.is_exporting():  # The ONNX exporter gets nll_loss's dynamic shape wrong.
+            return table.gather(1, index.reshape(-1, 1)).view(index.shape)
+        return -torch.nn.functional.nll_loss(table, index.reshape(-1), reduction="none").view(index.shape)
     starts = torch.arange(0, table.numel(), classes, device=table.device).view(rows)
     # A class that is too large must fail, and not read the next row.
     flat, entries = torch.where(index < classes, starts + index, table.numel()).flatten(), table.flatten()

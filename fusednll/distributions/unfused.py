@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from fusednll.backends.reference.report import report
 from fusednll.distributions.base import FusedDistribution
-from fusednll.distributions.categorical import Categorical, cross_entropy
+from fusednll.distributions.categorical import Categorical, cross_entropy, report_negatives
 from fusednll.distributions.dropped import shape_and_kept, without_dropped
 from fusednll.distributions.stand_ins import used_by
 from fusednll.engine.weighted import Options, weighted_loss
@@ -25,7 +24,7 @@ def unfused_loss(
         used = None if kept is None else used_by(kept, distribution.batch_shape)
         labels = target if kept is None else torch.where(kept, target, 0)
         losses = computed(lambda: cross_entropy(distribution, labels, used), shape, target.device, options)
-        return reduced(losses, kept, weight, options) + report((labels < 0).any(), "given", "target")
+        return reduced(losses, kept, weight, options) + report_negatives(distribution, labels, used)
 
     def from_log_prob() -> Tensor:
         safe, value = (distribution, target) if kept is None else without_dropped(distribution, target, kept)

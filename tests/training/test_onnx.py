@@ -67,6 +67,20 @@ def test_log_prob_modules_and_options():
     assert_close(exported(losses, inputs)(*inputs), list(losses(*inputs)))
 
 
+@pytest.mark.parametrize("dynamo", [True, False], ids=["export", "jit"])
+def test_plain_means_classes_and_events_at_another_size(dynamo):
+    def losses(x, labels):
+        return [
+            fn.nll(fn.Normal(x, 2.0), x * x),
+            fn.nll(torch.distributions.Independent(fn.Normal(x, 2.0), 1), x * x),
+            fn.nll(fn.Categorical(logits=x), labels, mask=labels > 0),
+            fn.nll(fn.Categorical(x.exp()), labels),
+        ]
+
+    example, inputs = [(torch.randn(rows, 3), torch.randint(3, (rows,))) for rows in (5, 9)]
+    assert_close(exported(losses, example, dynamo)(*inputs), losses(*inputs))
+
+
 def test_a_value_outside_its_domain_gives_nan():
     x, var, y = GAUSSIAN.inputs()
     assert exported(GAUSSIAN.fused, (x, var, y))(x, -var, y)[0].isnan()

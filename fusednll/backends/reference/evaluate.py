@@ -134,8 +134,8 @@ def _reduce(call: Call, loss: Tensor, total: Tensor | None, padded: bool) -> Ten
     if call.reduction == "sum":
         return summed
     count: Any = math.prod([loss.shape[dim] for dim in dims])
-    if not FAMILIES[call.family].drop_in:
-        count = torch.sym_max(count, 1)
+    if not FAMILIES[call.family].drop_in:  # Under jit.trace, sizes are tensors.
+        count = count.clamp(min=1) if isinstance(count, Tensor) else torch.sym_max(count, 1)
     return summed / count
 
 
