@@ -90,9 +90,8 @@ def nll_by_output(
     for name, arguments in joint.arguments_by_output(target, mask=mask, weight=weight, **options).items():
         try:
             losses[name] = nll(joint[name], **arguments)
-        except (
-            Exception
-        ) as error:  # Raised last: a group's other ranks wait in the later outputs' all-reduces.
+        except Exception as error:
+            # Raised last: a group's other ranks wait in the later outputs' all-reduces.
             failures.append((name, error))
     if not failures:
         return losses

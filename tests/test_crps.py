@@ -95,3 +95,11 @@ def test_masks_weights_and_reductions_are_nlls():
     assert fn.crps(distribution, gappy, mask).isnan()
     with pytest.raises(ValueError, match="std has entries"):
         fn.crps(distribution, y)
+
+
+@pytest.mark.parametrize("judge", [fn.crps, fn.calibration_error])
+def test_sparse_counts(judge):
+    counts, poisson = torch.tensor([[0.0, 2], [3, 0]]), fn.Poisson(torch.rand(2, 2))
+    assert_close(
+        judge(poisson, counts.to_sparse(), (counts < 3).to_sparse()), judge(poisson, counts, counts < 3)
+    )

@@ -266,7 +266,7 @@ def test_samples_stay_in_the_support():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["normal", "laplace", "exponential", "gamma", "poisson"])
+@pytest.mark.parametrize("name", ["normal", "laplace", "exponential", "gamma", "poisson", "von_mises"])
 def test_what_runs_in_torch_compiles_whole(name):
     def summaries(a, b):
         distribution = FAMILIES[name][0](a, b)

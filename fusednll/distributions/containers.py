@@ -58,9 +58,8 @@ def _flatten_node(node: object) -> tuple[list[Any], Any]:
 def _unflatten(leaves: Iterable[Any], plan: Any) -> Any:
     leaves = list(leaves)
     node = _build(plan, iter(leaves), [])
-    if not all(
-        isinstance(x, Tensor) for x in leaves
-    ):  # vmap puts dimensions there, and looks for them again.
+    # vmap puts dimensions there, and looks for them again.
+    if not all(isinstance(x, Tensor) for x in leaves):
         vars(node)["_other_leaves"] = leaves, plan
     return node
 

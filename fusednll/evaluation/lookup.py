@@ -15,6 +15,7 @@ from fusednll.distributions.dropped import shape_and_kept
 from fusednll.distributions.fused import FROM_TORCH
 from fusednll.distributions.independent import innermost
 from fusednll.distributions.stand_ins import declared
+from fusednll.engine.operands import dense
 from fusednll.laws import wrappers
 from fusednll.laws.law import Law
 
@@ -49,17 +50,16 @@ def law_and_target(
     weight: Tensor | None,
     ignore_nan: bool,
 ) -> Elements:
-    shape, kept = _shape_and_kept(distribution, target, mask, weight, ignore_nan)
-    return _elements(law_of(distribution, kept, target.device), target.expand(shape), kept)
+    target, kept = _target_and_kept(distribution, target, mask, weight, ignore_nan)
+    return _elements(law_of(distribution, kept, target.device), target, kept)
 
 
 def in_pieces(
     distribution: torchs.Distribution, target: Tensor, mask: Tensor | None, ignore_nan: bool
 ) -> Iterator[Elements]:
     """The same. A large batch of one family on the CPU is cut up, so that all its temporaries are small."""
-    shape, kept = _shape_and_kept(distribution, target, mask, None, ignore_nan)
-    target = target.expand(shape)
-    is_large = target.is_cpu and target.numel() > _PIECE
+    target, kept = _target_and_kept(distribution, target, mask, None, ignore_nan)
+    shape, is_large = target.shape, target.is_cpu and target.numel() > _PIECE
     if not is_large or (fused := _checked_family(innermost(distribution), kept)) is None:
         yield _elements(law_of(distribution, kept, target.device), target, kept)
         return
@@ -74,17 +74,19 @@ def _cut(x: Tensor, dim: int, start: int, length: int) -> Tensor:
     return x if x.ndim < -dim or x.shape[dim] == 1 else x.narrow(dim, start, length)
 
 
-def _shape_and_kept(
+def _target_and_kept(
     distribution: torchs.Distribution,
     target: Tensor,
     mask: Tensor | None,
     weight: Tensor | None,
     ignore_nan: bool,
-) -> tuple[torch.Size, Tensor | None]:
+) -> tuple[Tensor, Tensor | None]:
     """Each scalar of an event is an element here."""
     _require_distribution(distribution)
     scalars = torchs.Distribution(distribution.batch_shape + distribution.event_shape, validate_args=False)
-    return shape_and_kept(scalars, target, mask, weight, ignore_nan)
+    target = dense(target)
+    shape, kept = shape_and_kept(scalars, target, dense(mask), dense(weight), ignore_nan)
+    return target.expand(shape), kept
 
 
 def _elements(law: Law, target: Tensor, kept: Tensor | None) -> Elements:

@@ -11,6 +11,8 @@ from fusednll.backends.reference.special import LOG_2PI, log_scaled_bessel
 from fusednll.laws import host, numerics
 from fusednll.laws.law import Law
 
+_RULE = numerics.legendre(28)
+
 
 class Circular(Law):
     """`tail` takes angles of any winding. Quantiles lie within half a turn of `centre`."""
@@ -46,7 +48,7 @@ def _beyond(k: Tensor, angle: Tensor) -> Tensor:
     height = (angle / 2).sin() ** 2
     with torch.no_grad():  # The rest, where the density has fallen by exp(-38), is lost in rounding.
         end = 2 * (height + 19 / k).clamp(max=1).sqrt().asin()
-    area = numerics.gauss(lambda t: (-2 * k * (t / 2).sin() ** 2).exp(), angle, end - angle, nodes=28)
+    area = numerics.gauss(lambda t: (-2 * k * (t / 2).sin() ** 2).exp(), angle, end - angle, _RULE)
     # The scaled Bessel function has a kink at 0, and the plain one overflows.
     small = k.clamp(max=1)
     return area / (

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 Function = Callable[[Tensor], Tensor]
-_NODES = 12  # Between two landmarks.
+Rule = list[tuple[float, float]]  # Nodes in [0, 1], and their weights.
 _LONGEST_EXACT_SUM = 128
 
 
@@ -45,15 +45,17 @@ def _halfway(low: Tensor, high: Tensor) -> Tensor:
     return middle.abs().view(low.dtype) * middle.sign()
 
 
-@functools.cache
-def _legendre(count: int) -> list[tuple[float, float]]:
+def legendre(count: int) -> Rule:
     nodes, weights = np.polynomial.legendre.leggauss(count)
     return list(zip(((nodes + 1) / 2).tolist(), (weights / 2).tolist(), strict=True))
 
 
-def gauss(function: Function, start: Tensor, width: Tensor, nodes: int = _NODES) -> Tensor:
+_BETWEEN_LANDMARKS = legendre(12)
+
+
+def gauss(function: Function, start: Tensor, width: Tensor, rule: Rule = _BETWEEN_LANDMARKS) -> Tensor:
     """Gauss-Legendre quadrature. One node at a time, to keep to the batch's size in memory."""
-    return width * sum(weight * function(start + node * width) for node, weight in _legendre(nodes))
+    return width * sum(weight * function(start + node * width) for node, weight in rule)
 
 
 def _pieces(points: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:

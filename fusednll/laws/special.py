@@ -80,8 +80,10 @@ def _beta_tail(a: Any, b: Any, x: Any, upper: Any) -> Any:
     a, b, x, upper = np.broadcast_arrays(a, b, x, upper != 0)
     # scipy takes ever longer as both grow, and then gives NaN. By then the logit is Normal but for its skew.
     is_large, result = np.minimum(a, b) > 1e9, np.empty(x.shape)
-    for function, chosen in ((special.betainc, ~upper & ~is_large), (special.betaincc, upper & ~is_large)):
-        result[chosen] = function(a[chosen], b[chosen], x[chosen])
+    lower = special.betainc(a[~is_large], b[~is_large], x[~is_large])
+    result[~is_large] = np.where(upper[~is_large], 1 - lower, lower)
+    cancels = upper & ~is_large & ~(result > 1e-3)  # Only there, since it is many times slower.
+    result[cancels] = special.betaincc(a[cancels], b[cancels], x[cancels])
     a, b, x, upper = (each[is_large] for each in (a, b, x, upper))
     with np.errstate(divide="ignore"):
         spread = np.sqrt(1 / a + 1 / b)
