@@ -74,7 +74,7 @@ class Part(NotATensor):
     def as_operand(self) -> Tensor:
         """The view for the package's own arithmetic, which need not stop a later loss from being packed."""
         head = self.head
-        if not (head.is_bypassed or is_dynamo_compiling() or is_watched()) and torch.is_grad_enabled():
+        if not (is_dynamo_compiling() or is_watched()) and torch.is_grad_enabled():
             return self.tensor
         if head.views is None:  # A view that is cut under a tracer must not outlive it.
             head.bypass()

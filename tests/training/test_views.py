@@ -134,6 +134,15 @@ def test_a_bad_cut_gives_torchs_error(chunks, dim, error):
         fn.chunk(torch.zeros(4, 2, requires_grad=True), chunks, dim)
 
 
+@pytest.mark.parametrize("name", ["loc", "mean", "mode"])
+def test_an_attribute_that_is_a_late_view_refuses_its_own_gradient(head, name):
+    loc, raw = fn.unbind(head)
+    distribution = fn.Laplace(loc, fn.Exp(raw))
+    loss, view = fn.nll(distribution, head.new_ones(5)), getattr(distribution, name)
+    with pytest.raises(RuntimeError, match=SHORT):
+        torch.autograd.grad(loss + view.sum(), view)
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("fresh_compiler")
 def test_views_in_compiled_code():
