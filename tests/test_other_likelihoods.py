@@ -149,7 +149,7 @@ def test_a_shared_parameter_of_the_batchs_shape_is_left_alone(parent, dropped):
     assert_close(fn.nll(distribution, target, mask=MASK), expected, equal_nan=True)
 
 
-@pytest.mark.parametrize("starts_at_zero", ["weights", "gate"])
+@pytest.mark.parametrize("starts_at_zero", ["weights", "gate", "gate of computed weights"])
 def test_a_shared_parameter_keeps_its_gradient_where_no_loss_shows_that_it_is_shared(starts_at_zero):
     class Regression(Rayleigh):
         def log_prob(self, value):
@@ -159,6 +159,8 @@ def test_a_shared_parameter_keeps_its_gradient_where_no_loss_shows_that_it_is_sh
     weights = torch.nn.Parameter(torch.randn(6))
     if starts_at_zero == "weights":
         weights, gate = torch.zeros(6, requires_grad=True), gate + 1
+    elif starts_at_zero != "gate":
+        weights = weights * 2
     losses = fn.nll(Regression(weights), target, MASK), -Regression(weights).log_prob(target)[MASK].mean()
     assert_close(*[torch.autograd.grad(loss, (weights, gate)) for loss in losses])
 

@@ -62,7 +62,9 @@ def without_dropped(distribution: Distribution, target: Tensor, kept: Tensor) ->
     if before.shape != kept.shape:
         return replaced, target
     is_harmless = (before.isclose(after, rtol=0, atol=0, equal_nan=True) | ~kept).all()
-    return Replacer(is_harmless).distribution(distribution, used), target
+    # A loss that is merely huge can still have a derivative that overflows.
+    is_needed = ~((before.abs() < 1e4) | kept).all()
+    return Replacer(is_harmless, is_needed).distribution(distribution, used), target
 
 
 def _trial(distribution: Distribution, target: Tensor) -> Tensor:

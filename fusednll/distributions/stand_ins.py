@@ -28,10 +28,11 @@ class Replacer:
 
     In any other, a shared tensor may have the batch's shape by chance. Replacing there is a guess, which is
     made only if `may_guess`, a bool or a tensor of one. `has_guessed` tells whether there was one to make.
+    Unless `is_needed`, only zeros and values that are not finite are suspected of doing harm.
     """
 
-    def __init__(self, may_guess: Tensor | bool) -> None:
-        self.may_guess, self.has_guessed = may_guess, False
+    def __init__(self, may_guess: Tensor | bool, is_needed: Tensor | bool = True) -> None:
+        self.may_guess, self.is_needed, self.has_guessed = may_guess, is_needed, False
 
     def distribution(self, distribution: Distribution, used: Tensor, is_known: bool = True) -> Distribution:
         """`used` has the batch's shape."""
@@ -117,10 +118,10 @@ class Replacer:
             return value
         # If the tensor is shared after all, a replacement may change a gradient and no loss. So none is made
         # for nothing, nor in a model's ordinary weights.
-        is_replaced = ~used & self.may_guess & (value != stand_in)
-        if isinstance(value, torch.nn.Parameter):
-            is_replaced = is_replaced & ((value == 0) | ~value.isfinite())
-        return torch.where(is_replaced, stand_in, value)
+        is_suspect = (value == 0) | ~value.isfinite()
+        if not isinstance(value, torch.nn.Parameter):
+            is_suspect = is_suspect | self.is_needed
+        return torch.where(~used & is_suspect & self.may_guess & (value != stand_in), stand_in, value)
 
 
 def _changed(holder: _Holder, changes: dict[str, Any]) -> _Holder:
