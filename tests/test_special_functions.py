@@ -52,7 +52,9 @@ def unreduced(distribution, y, **options):
 def test_exp(kernel, dtype):
     x = exponents(dtype)
     got = fn.poisson_nll_loss(x.to(kernel.device), torch.zeros((), dtype=dtype), reduction="none")
-    assert worst_ulps(got, mp.exp, x) <= 2
+    # CUDA's expf is documented to be within 2 ulps of the rounded value, which is half an ulp from the exact.
+    is_cudas = kernel.name == "cuda" and dtype is torch.float32
+    assert worst_ulps(got, mp.exp, x) <= (2.5 if is_cudas else 2)
 
 
 @DTYPES
