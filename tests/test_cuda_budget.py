@@ -33,11 +33,10 @@ def test_a_step_is_within_budget_and_spills_nothing(name):
     assert [launch.kernel.stack_bytes for launch in found.launches] == [0] * len(found.launches)
 
 
-def share_in_16_bytes(launch, kind):
-    """Of the bytes that the kernel's loads, or its stores, move."""
+def share_loaded_in_16_bytes(launch):
     moved = {}
     for opcode, count in launch.opcodes.items():
-        if opcode.startswith(kind):
+        if opcode.startswith("LDG"):
             bits = re.search(r"\.[US]?(8|16|64|128)\b", opcode)
             moved[opcode] = count * int(bits[1] if bits else 32)
     return sum(bits for opcode, bits in moved.items() if ".128" in opcode) / sum(moved.values())
@@ -56,8 +55,10 @@ def share_in_16_bytes(launch, kind):
 )
 def test_accesses_are_wide(name, loads):
     main = max(budget.count(*budget.CASES[name]).launches, key=lambda launch: launch.instructions)
-    assert share_in_16_bytes(main, "LDG") > loads
-    assert share_in_16_bytes(main, "STG") > 0.7  # A warp counts in full where one thread stores a sum.
+    assert share_loaded_in_16_bytes(main) > loads
+    # Not as a share of the stores, where a warp counts in full when one thread stores a sum.
+    _, make, shape, parameters = budget.CASES[name]
+    assert 16 * main.opcodes["STG.E.128"] > 0.9 * sum(head.nbytes for head in make(shape, parameters).heads)
 
 
 # The loss and the gradients in the raw parameters a, b and c, as a textbook has them. CUDA has no digamma, so
