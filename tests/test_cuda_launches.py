@@ -82,11 +82,11 @@ def test_column_sums_fill_an_h100(dtype, columns):
 class UnrunKernels(Kernels):
     def __init__(self):
         super().__init__(torch.device("cpu"), None)
-        self.kinds = []
+        self.kinds, self.launch = [], mock.Mock()
 
     def load(self, kinds):
         self.kinds += kinds
-        return [mock.Mock() for _ in kinds]
+        return [self.launch] * len(kinds)
 
 
 @pytest.mark.parametrize(("rows", "is_wide"), [(2**29, False), (3 * 2**29, True)])
@@ -96,6 +96,14 @@ def test_a_gradient_that_reaches_further_than_any_input_gets_wide_indices(rows, 
         backend.one_pass_from = 2**62  # So the gradient is only foreseen, and takes no memory.
         fn.nll(fn.StudentT(*fn.unbind(head)), torch.ones(()))
     assert {bool(kind.wide_indices) for kind in kernels.kinds if kind.formula.outputs > 1} == {is_wide}
+
+
+def test_narrow_column_sums_leave_their_last_block_few_partial_sums():
+    loc, std, target = leaf(1, 64).detach().expand(2**20, 64), leaf(64), torch.ones(())
+    with standing_in_for_the_gpu(kernels := UnrunKernels()):
+        fn.nll(fn.Normal(loc, std=std), target)
+    _, _, words = kernels.launch.call_args.args
+    assert 4 * H100_MULTIPROCESSORS <= words[_native.WORDS["row_blocks"]] <= 16 * H100_MULTIPROCESSORS
 
 
 def _masked(head, target, dim):

@@ -48,8 +48,13 @@ void cut_into_strips(const Matrices& matrices, const Matrix& matrix, Step step, 
   while (should_widen(width)) width *= 2;
   blocks.width_bits = log2_up(width);
   blocks.block_columns = width * step.pack;
-  const int64_t bands =
-      std::clamp<int64_t>(wanted / divide_up(matrix.columns, blocks.block_columns), 1, most_bands);
+
+  // One block adds up a strip's bands while the rest of the GPU idles, so there are more than keep it busy
+  // only where that is a tiny share of the work.
+  constexpr int64_t kElementsPerPartial = 4096;
+  const int64_t strips = divide_up(matrix.columns, blocks.block_columns);
+  const int64_t worthwhile = std::max(2 * kBusyBlocks / strips, matrix.rows * strips / kElementsPerPartial);
+  const int64_t bands = std::clamp<int64_t>(std::min(wanted / strips, worthwhile), 1, most_bands);
   blocks.block_rows = round_up(divide_up(matrix.rows, bands), step.threads / width);
 }
 
