@@ -75,10 +75,11 @@ struct Specialised {
   static constexpr bool counts_mask = kKind.counts_mask();
   static constexpr int kSlots = kKind.formula.slots.count(), kOutputs = kKind.formula.slots.outputs();
 
-  // How many must fit a multiprocessor, which leaves a thread 96, 128 or 168 registers. Told nothing, ptxas
-  // spills to fit more, and told 1 it takes so many that too few loads are in flight.
-  static constexpr int kResidentBlocks = kKind.in_double || F::kParameters > 2 || walk == gpu::kDownColumns
-                                             ? 3
+  // How many must fit a multiprocessor, which leaves a thread 96, 128, 168 or 255 registers. Told nothing,
+  // ptxas spills to fit more, and told 1 it takes so many that too few loads are in flight.
+  static constexpr int kBurdens = (kKind.in_double != 0) + (F::kParameters > 2) + (walk == gpu::kDownColumns);
+  static constexpr int kResidentBlocks = kBurdens == 3                          ? 2
+                                         : kBurdens > 0                         ? 3
                                          : walk == gpu::kFlat && piece == kPack ? 5
                                                                                 : 4;
 
