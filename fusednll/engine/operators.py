@@ -42,14 +42,14 @@ _FIELDS = {
     "quiet": "bool",
     "split": "int[]",
     "backend": "str",
+    "revision": "int",
+    "further_options": "float[]",
 }
+_DEFAULTS = {"further_options": "=[]"}
 
 _library = torch.library.Library("fusednll", "FRAGMENT")
-_library.define(
-    f"nll(Tensor[] tensors, {', '.join(f'{kind} {name}' for name, kind in _FIELDS.items())}, int revision)"
-    " -> Tensor",
-    tags=(torch.Tag.pt2_compliant_tag,),
-)
+_arguments = ", ".join(f"{kind} {name}{_DEFAULTS.get(name, '')}" for name, kind in _FIELDS.items())
+_library.define(f"nll(Tensor[] tensors, {_arguments}) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
 _nll = torch.ops.fusednll.nll.default
 
 
@@ -61,7 +61,8 @@ def recorded_loss(call: Call, operands: Operands) -> Tensor:
     elif internals.is_jit_tracing() and torch.onnx.is_in_onnx_export():  # That exporter expands nothing.
         return portable_loss(call, operands)
     tensors, fields = to_fields(call, operands, _recorded_backend())
-    return _nll(tensors, *[fields[name] for name in _FIELDS], _REVISION)
+    fields["revision"] = _REVISION
+    return _nll(tensors, *[fields[name] for name in _FIELDS])
 
 
 def _as_graph_input(number: float, call: Call, operands: Operands) -> Operand:
@@ -93,7 +94,8 @@ def _recorded_backend() -> str:
 
 
 def _expand(tensors: list[Tensor], *values: Any) -> Tensor:
-    fields = dict(zip(_FIELDS, values, strict=False))  # Without the revision.
+    fields = dict(zip(_FIELDS, values, strict=False))  # The dispatcher leaves out defaults.
+    del fields["revision"]
     stored = StoredCall(fields)
     call, operands = unpacked(stored.call, stored.operands(tensors))
 

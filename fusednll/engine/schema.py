@@ -44,6 +44,7 @@ def to_fields(call: Call, operands: Operands, backend: str) -> tuple[list[Operan
         "quiet": not call.reports,
         "split": split,
         "backend": backend,
+        "further_options": call.options[1:],  # "scalar" is the first.
     }
 
 
@@ -63,7 +64,7 @@ class StoredCall:
             fields["dtype"],
             fields["reduction"],
             fields["constant"],
-            options=(fields["scalar"],) if family.options else (),
+            options=(fields["scalar"], *fields.get("further_options", ())) if family.options else (),
             dims=None if fields["dims"] is None else tuple(fields["dims"]),
             links=tuple(fields["links"].split()),
             floors=tuple(fields["floors"]),

@@ -101,7 +101,7 @@ def _describe(
         torch.float64 if in_double else torch.float32,
         options.reduction,
         options.constant,
-        options=(beta,) if "beta" in family.options else (),
+        options=tuple([{"beta": beta}[name] for name in family.options]),
         dims=dims,
         links=distribution.links,
         floors=distribution.floors,

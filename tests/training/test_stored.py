@@ -2,11 +2,15 @@
 
 import copy
 import pickle
+from dataclasses import replace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
+from fusednll.core.call import Call, fill_slots
+from fusednll.engine import operators, schema
+from fusednll.families import FAMILIES
 from tests.training.stored import distributions
 from tests.training.stored.programs import FOLDER, Losses, inputs, losses
 
@@ -45,6 +49,16 @@ def test_stored_programs(name, operator):
     program = torch.export.load(FOLDER / name)
     assert operator in {str(node.target) for node in program.graph.nodes}
     assert_gives_the_known_values(program.module())
+
+
+@pytest.mark.parametrize("options", [(), (0.5,), (0.5, 2.0, 3.0)])
+def test_the_operators_keep_all_of_a_familys_options(options, monkeypatch):
+    monkeypatch.setitem(FAMILIES, "given", replace(FAMILIES["given"], options=tuple("abc"[: len(options)])))
+    texts, x = [], torch.ones(3)
+    monkeypatch.setattr(operators, "nll_forward", lambda _, text: texts.append(text) or x.sum())
+    monkeypatch.setattr(operators, "type_to_trace_in", lambda *_: None)
+    operators.recorded_loss(Call("given", x.dtype, "sum", "exact", options), fill_slots("given", (x, x)))
+    assert schema.decode.__wrapped__(*texts).call.options == options
 
 
 @pytest.mark.parametrize(
