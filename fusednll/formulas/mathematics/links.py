@@ -19,9 +19,6 @@ from fusednll.formulas.operations import (
 # Below this, softplus is exp even in float64.
 _SOFTPLUS_IS_EXP = -40
 
-# A smaller floor matters only where the link is near underflow, and may underflow itself.
-SMALL_FLOOR = 1e-20
-
 
 class Linking(Record):
     """A parameter's link, and the floor that is added after it."""

@@ -81,9 +81,9 @@ class Body:
             yield from self._comments(of=node)
             yield from self._declare(step.nodes)
             yield f"if ({writer.condition(source, True)}) {{"
-            yield from self._side(step, step.bodies[0], known.given(source, True))
+            yield from self._side(step, step.bodies[0], known.assuming(source, True))
             yield "} else {"
-            yield from self._side(step, step.bodies[1], known.given(source, False))
+            yield from self._side(step, step.bodies[1], known.assuming(source, False))
             yield "}"
         else:
             yield from self._comments(source)
@@ -133,7 +133,9 @@ def _longest_run(steps: list[Step], known: Need) -> tuple[Need | None, list[Step
     """Of the first step's further conditions, the one that most of the next steps share, and those steps."""
     first = steps[0].need
     stricter = [] if known.outputs <= first.outputs else [Need(first.outputs & known.outputs, known.flags)]
-    stricter += [known.given(*pair) for pair in sorted(first.flags - known.flags, key=lambda x: x[0].serial)]
+    stricter += [
+        known.assuming(*pair) for pair in sorted(first.flags - known.flags, key=lambda x: x[0].serial)
+    ]
 
     def run(need: Need) -> list[Step]:
         def needs_it(step: Step) -> bool:

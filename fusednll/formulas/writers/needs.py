@@ -13,7 +13,7 @@ class Need(NamedTuple):
     outputs: frozenset[int]
     flags: frozenset[tuple[Expression, bool]] = frozenset()
 
-    def given(self, flag: Expression, value: bool) -> "Need":
+    def assuming(self, flag: Expression, value: bool) -> "Need":
         return Need(self.outputs, self.flags | {(flag, value)})
 
     def either(self, other: "Need") -> "Need":
@@ -67,4 +67,4 @@ def _uses(node: Expression, need: Need, scopes: tuple[object, ...]) -> Iterator[
     flag, if_true, if_false = node.operands
     yield flag, Place(need, scopes)
     for value, side in ((True, if_true), (False, if_false)):
-        yield side, Place(need.given(flag, value), (*scopes, (node.detail, value)))
+        yield side, Place(need.assuming(flag, value), (*scopes, (node.detail, value)))

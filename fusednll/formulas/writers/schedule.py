@@ -109,7 +109,9 @@ class Scheduler:
     def _choice(self, nodes: list[Expression], need: Need, scopes: tuple[object, ...]) -> Step:
         flag, bodies = nodes[0].operands[0], []
         for side, value in enumerate((True, False), 1):
-            copies = [self._copy(x, x.operands[side], self.places[x].need.given(flag, value)) for x in nodes]
+            copies = [
+                self._copy(x, x.operands[side], self.places[x].need.assuming(flag, value)) for x in nodes
+            ]
             bodies.append(_in_order(self._steps_in((*scopes, (nodes[0].detail, value))) + copies))
         return Step("choose", nodes, need, _reads_of(bodies[0]) | _reads_of(bodies[1]), flag, tuple(bodies))
 
