@@ -86,7 +86,8 @@ def connect(
     differentiate_reference: Callable[[Call, Operands, tuple[int, ...], Tensor], Gradients],
     raise_pending: Callable[[], None],
     raise_error: Callable[[int], None],
-    error_cell: Callable[[torch.device], int],
+    make_error_cells: Callable[[torch.device], object],
+    error_cells: dict[torch.device, memoryview],
     guess_cells: Callable[[torch.device], int],
 ) -> None:
     """Comes before any function below."""

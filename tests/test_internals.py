@@ -1,5 +1,6 @@
-"""Private torch APIs are in one file, which says what a torch release has taken away."""
+"""Private torch APIs are in one file, which says what a release has taken away. The C++ is in layers."""
 
+import graphlib
 import importlib.util
 import re
 from pathlib import Path
@@ -24,3 +25,11 @@ def test_a_missing_api_is_named_with_the_version(monkeypatch):
     expected = f"torch._C._len_torch_dispatch_stack, which torch {torch.__version__}"
     with pytest.raises(ImportError, match=re.escape(expected)):
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+def test_no_two_folders_of_cpp_include_each_other():
+    included = {}
+    for path in (Path(__file__).parents[1] / "csrc").glob("*/*.*"):
+        folders = re.findall(r'^#include "(\w+)/', path.read_text(encoding="utf-8"), re.MULTILINE)
+        included.setdefault(path.parent.name, set()).update(set(folders) - {path.parent.name})
+    assert next(graphlib.TopologicalSorter(included).static_order()) == "math"

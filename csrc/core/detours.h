@@ -1,7 +1,7 @@
 // What happens when a formula finds elements that need more care than its usual steps give.
 #pragma once
 
-#include "core/macros.h"
+#include "math/macros.h"
 
 namespace fusednll {
 

@@ -1,8 +1,8 @@
 // The element types that kernels read and write.
 #pragma once
 
-#include "core/macros.h"
-#include "core/standard.h"
+#include "math/macros.h"
+#include "math/standard.h"
 
 namespace fusednll {
 

@@ -1,8 +1,8 @@
 // What is computed for each element, apart from where the elements are.
 #pragma once
 
-#include "core/macros.h"
-#include "core/standard.h"
+#include "math/macros.h"
+#include "math/standard.h"
 
 namespace fusednll {
 
@@ -68,7 +68,7 @@ struct Formula : FormulaKind {
   double floors[kMaxParameters];
   double options[kMaxOptions];  // In the order of the family's declaration.
 
-  static constexpr double kSmallFloor = 1e-20;  // As in fusednll/formulas/mathematics/links.py.
+  static constexpr double kSmallFloor = 1e-20;  // A smaller one may underflow, as the link does.
 
   // These two are for a Formula that started as zeros.
   FUSEDNLL_INLINE constexpr void set_floor(int parameter, double floor) {

@@ -1,4 +1,4 @@
-// One kernel launch, as the plan hands it to any backend.
+// One launch of the CPU kernel, as the plan hands it over.
 //
 // The elements form a rows x columns matrix, numbered row by row. It is cut into blocks whose shape depends
 // on the inputs' shapes and strides alone. Each block sums in a fixed order and the blocks' sums are added in
@@ -67,9 +67,8 @@ struct Output {
   double scale;      // Applied to finished sums.
 };
 
-// How a backend likes its work cut. All but `grain` and `max_blocks` are powers of two.
+// How the work is cut. All but `grain` and `max_blocks` are powers of two.
 struct Tiling {
-  int64_t pack;        // Consecutive elements that one thread takes.
   int64_t tile;        // Elements that a block takes in one step.
   int64_t strip;       // The widest block that can keep a sum for each column.
   int64_t grain;       // The least work that is worth a block.
@@ -81,7 +80,6 @@ struct Grid {
   int64_t rows, columns;
   int64_t block_rows, block_columns;
   int64_t row_blocks, column_blocks;
-  int64_t tile_columns;  // A GPU tile is (tile / tile_columns) x tile_columns.
 
   struct Block {
     int64_t number, row_block, column_block;

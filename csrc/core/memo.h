@@ -3,8 +3,8 @@
 // A family's header takes such a term through `Parameter::once`. An empty Memo makes that a plain call.
 #pragma once
 
-#include "core/macros.h"
-#include "core/standard.h"
+#include "math/macros.h"
+#include "math/standard.h"
 
 namespace fusednll {
 

@@ -1,7 +1,7 @@
 // What becomes of an output, when the elements are seen as a rows x columns matrix.
 #pragma once
 
-#include "core/standard.h"
+#include "math/standard.h"
 
 namespace fusednll {
 

@@ -98,7 +98,7 @@ FUSEDNLL_INLINE Formula made_plain(Formula formula) {
 }
 
 template <class F, class T, bool kHasTerms>
-TileResult plain_tile(const Launch& launch, const TileStreams& streams, int count) {
+__attribute__((noinline)) TileResult plain_tile(const Launch& launch, const TileStreams& streams, int count) {
   return fast_tile<F, T, kHasTerms>(launch, streams, count, made_plain<F>(launch.formula), streams);
 }
 
@@ -123,14 +123,11 @@ uint32_t record_terms(const Formula& formula, int parameter, const T* raw, int c
   return always;
 }
 
-// A drop-in's formula is so short that the loop's branches show. This is the same loop with those settled,
-// for the usual call: one dtype, a summed loss, and the gradients of all parameters or none. Its bits are the
-// same.
-template <class F, Stream::Kind kKind, Constant kConstant, uint32_t kOutputs>
-TileResult usual_tile(const Launch& launch, const TileStreams& general, int count) {
-  Formula formula = launch.formula;
-  formula.constant = kConstant;
-  formula.outputs = kOutputs;
+// The loop's own branches show in a short formula. This is the same loop with those settled, for the usual
+// tile: one dtype, a summed loss, and one upstream gradient. Its bits are those of `otherwise`.
+template <class F, Stream::Kind kKind, bool kHasTerms>
+FUSEDNLL_INLINE TileResult usual_tile(const Launch& launch, const TileStreams& general, int count,
+                                      Formula formula, TileFunction otherwise) {
   constexpr int kUpstream = Slots{F::kParameters}.upstream();
   TileStreams streams{};
   streams.ahead = general.ahead;
@@ -138,23 +135,50 @@ TileResult usual_tile(const Launch& launch, const TileStreams& general, int coun
   bool usual = !general.outputs[kLoss].data && general.sources[kUpstream].kind == Stream::Kind::kUniform;
   FUSEDNLL_UNROLL
   for (int i = 0; i < F::kInputs; ++i) {
-    streams.sources[i] = {general.sources[i].data, kKind};
-    streams.outputs[1 + i] = {general.outputs[1 + i].data, kKind};
-    usual &= general.sources[i].kind == kKind &&
-             (!formula.wants_gradient(i) || general.outputs[1 + i].kind == kKind);
+    const Stream source = general.sources[i], gradient = general.outputs[gradient_of(i)];
+    const bool is_optional = F::kLastIsOptional && i == F::kParameters - 1;
+    streams.sources[i] = {source.data, is_optional ? source.kind : kKind};
+    streams.outputs[gradient_of(i)] = {gradient.data, kKind};
+    if (kHasTerms && i < F::kParameters) streams.terms[i] = general.terms[i];
+    usual &= (is_optional || source.kind == kKind) && (!formula.wants_gradient(i) || gradient.kind == kKind);
   }
-  if (!usual) return any_tile<F, float>(launch, general, count);
-  return fast_tile<F, float>(launch, general, count, formula, streams);
+  if (!usual) return otherwise(launch, general, count);
+  return fast_tile<F, float, kHasTerms>(launch, general, count, formula, streams);
+}
+
+// Makes a Formula one in which every element counts the same.
+template <class F>
+FUSEDNLL_INLINE Formula made_unweighted(Formula formula) {
+  constexpr Slots kSlots{F::kParameters};
+  formula.ignore_nan = 0;
+  formula.sources &= ~(1u << kSlots.mask() | 1u << kSlots.weight() | 1u << kSlots.denominator());
+  return formula;
+}
+
+template <class F, bool kHasTerms, bool kIsPlain>
+TileResult unweighted_tile(const Launch& launch, const TileStreams& streams, int count) {
+  return usual_tile<F, Stream::Kind::kComputeType, kHasTerms>(
+      launch, streams, count, made_unweighted<F>(kIsPlain ? made_plain<F>(launch.formula) : launch.formula),
+      kIsPlain ? plain_tile<F, float, kHasTerms> : any_tile<F, float, kHasTerms>);
+}
+
+// For the gradients of all of a drop-in's parameters, or of none.
+template <class F, Stream::Kind kKind, Constant kConstant, uint32_t kOutputs>
+TileResult drop_in_tile(const Launch& launch, const TileStreams& streams, int count) {
+  Formula formula = launch.formula;
+  formula.constant = kConstant;
+  formula.outputs = kOutputs;
+  return usual_tile<F, kKind, /*kHasTerms=*/false>(launch, streams, count, formula, any_tile<F, float>);
 }
 
 template <class F, Stream::Kind kKind, uint32_t kOutputs>
 TileFunction with_constant(const Formula& formula) {
-  return formula.constant == F::kFull ? usual_tile<F, kKind, F::kFull, kOutputs>
-                                      : usual_tile<F, kKind, Constant::kDrop, kOutputs>;
+  return formula.constant == F::kFull ? drop_in_tile<F, kKind, F::kFull, kOutputs>
+                                      : drop_in_tile<F, kKind, Constant::kDrop, kOutputs>;
 }
 
 template <class F, Stream::Kind kKind>
-TileFunction choose_usual_tile(const Formula& formula) {
+TileFunction choose_drop_in_tile(const Formula& formula) {
   constexpr uint32_t kTheLoss = 1 << kLoss, kTheGradients = ((1 << F::kParameters) - 1) << 1;
   switch (formula.outputs) {
     case kTheLoss: return with_constant<F, kKind, kTheLoss>(formula);
@@ -168,14 +192,21 @@ template <class F, class T, bool kHasTerms>
 TileFunction choose_tile_function(const Launch& launch) {
   if (launch.formula.small_floors) return careful_tile<F, T>;
   if constexpr (!F::kDropIn) {
-    const FormulaKind kind = launch.formula, plain = made_plain<F>(launch.formula);
-    if (memcmp(&kind, &plain, sizeof kind) == 0) return plain_tile<F, T, kHasTerms>;
+    const auto is_already = [kind = FormulaKind(launch.formula)](FormulaKind made) {
+      return memcmp(&kind, &made, sizeof kind) == 0;
+    };
+    const bool is_plain = is_already(made_plain<F>(launch.formula));
+    if (std::is_same_v<T, float> && is_already(made_unweighted<F>(launch.formula))) {
+      if (is_plain) return unweighted_tile<F, kHasTerms, /*kIsPlain=*/true>;
+      if (!kHasTerms) return unweighted_tile<F, /*kHasTerms=*/false, /*kIsPlain=*/false>;
+    }
+    if (is_plain) return plain_tile<F, T, kHasTerms>;
   }
   if constexpr (F::kDropIn && std::is_same_v<T, float> && !kHasTerms) {
     switch (launch.sources[0].dtype) {
-      case DType::kBFloat16: return choose_usual_tile<F, Stream::Kind::kBFloat16>(launch.formula);
-      case DType::kFloat16: return choose_usual_tile<F, Stream::Kind::kHalf>(launch.formula);
-      default: return choose_usual_tile<F, Stream::Kind::kComputeType>(launch.formula);
+      case DType::kBFloat16: return choose_drop_in_tile<F, Stream::Kind::kBFloat16>(launch.formula);
+      case DType::kFloat16: return choose_drop_in_tile<F, Stream::Kind::kHalf>(launch.formula);
+      default: return choose_drop_in_tile<F, Stream::Kind::kComputeType>(launch.formula);
     }
   }
   return any_tile<F, T, kHasTerms>;

@@ -5,7 +5,7 @@
 
 namespace fusednll::cpu {
 
-constexpr Tiling kTiling{/*pack=*/1,     /*tile=*/1024,      /*strip=*/2048,
+constexpr Tiling kTiling{/*tile=*/1024, /*strip=*/2048,
                          /*grain=*/8192, /*max_blocks=*/256, /*band=*/16};
 
 constexpr int32_t kOutOfMemory = INT32_MAX;  // Above every `error_code`.

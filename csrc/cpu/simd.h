@@ -46,12 +46,20 @@ FUSEDNLL_INLINE void store(void* to, const V& vector) {
 }
 
 #if defined(__AVX512F__)
+#define FUSEDNLL_INTRINSIC(name) _mm512_##name
+#elif defined(__AVX2__)
+#define FUSEDNLL_INTRINSIC(name) _mm256_##name
+#else
+#define FUSEDNLL_INTRINSIC(name) _mm_##name
+#endif
 
-#define FUSEDNLL_BY_TYPE(name, ...)         \
-  if constexpr (sizeof(T) == 4)             \
-    return _mm512_##name##_ps(__VA_ARGS__); \
-  else                                      \
-    return _mm512_##name##_pd(__VA_ARGS__)
+#define FUSEDNLL_BY_TYPE(name, ...)                    \
+  if constexpr (sizeof(T) == 4)                        \
+    return FUSEDNLL_INTRINSIC(name##_ps)(__VA_ARGS__); \
+  else                                                 \
+    return FUSEDNLL_INTRINSIC(name##_pd)(__VA_ARGS__)
+
+#if defined(__AVX512F__)
 
 template <class T>
 struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
@@ -89,8 +97,6 @@ struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
   }
 };
 
-#undef FUSEDNLL_BY_TYPE
-
 #else
 
 template <class T>
@@ -113,32 +119,30 @@ struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
 
   static FUSEDNLL_INLINE Raw fma(Raw a, Raw b, Raw c) {
 #if defined(__AVX2__)
-    if constexpr (sizeof(T) == 4)
-      return _mm256_fmadd_ps(a, b, c);
-    else
-      return _mm256_fmadd_pd(a, b, c);
+    FUSEDNLL_BY_TYPE(fmadd, a, b, c);
 #else
     return a * b + c;
 #endif
   }
 
-#if defined(__AVX2__)
-  static FUSEDNLL_INLINE Raw at_least(Raw x, Raw bound) {
-    if constexpr (sizeof(T) == 4)
-      return _mm256_max_ps(bound, x);
-    else
-      return _mm256_max_pd(bound, x);
-  }
-  static FUSEDNLL_INLINE Raw at_most(Raw x, Raw bound) {
-    if constexpr (sizeof(T) == 4)
-      return _mm256_min_ps(bound, x);
-    else
-      return _mm256_min_pd(bound, x);
-  }
+#if defined(__SSE2__)
+  static FUSEDNLL_INLINE Raw at_least(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(max, bound, x); }
+  static FUSEDNLL_INLINE Raw at_most(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(min, bound, x); }
 #endif
+
+  // The selections for unusual numbers would be a third of a logarithm's instructions.
+  static FUSEDNLL_INLINE void split(Raw x, Raw& mantissa, Raw& exponent) {
+    if (FUSEDNLL_RARELY(any(~((x >= Format<T>::kTiny) & (x <= Format<T>::kHuge))))) {
+      return Lane::PortableLane::split(x, mantissa, exponent);
+    }
+    Lane::split_normal(x, Lane::splat(Lane::kExponentOffset), mantissa, exponent);
+  }
 };
 
 #endif
+
+#undef FUSEDNLL_BY_TYPE
+#undef FUSEDNLL_INTRINSIC
 
 // Adds the halves of a vector until one lane is left.
 template <class T, int kCount = kLanes<T>>

@@ -8,7 +8,7 @@
 
 #include "gpu/driver.h"
 #include "gpu/launch.h"
-#include "python/backend.h"
+#include "plan/backend.h"
 
 namespace fusednll::gpu {
 

@@ -4,8 +4,8 @@
 // derives from PortableLane, supplies `fma` and `any`, and hides whatever its hardware does better.
 #pragma once
 
-#include "core/macros.h"
-#include "core/standard.h"
+#include "math/macros.h"
+#include "math/standard.h"
 
 namespace fusednll {
 
@@ -73,16 +73,24 @@ struct PortableLane {
     return x * bit_cast<Raw>(first << kMantissaBits) * bit_cast<Raw>((twice_biased - first) << kMantissaBits);
   }
 
-  // x = mantissa 2^exponent with the mantissa in [0.75, 1.5). Where log x is not finite, one of them is that.
-  static FUSEDNLL_INLINE void split(Raw x, Raw& mantissa, Raw& exponent) {
+  static constexpr T kExponentOffset = kIntegerStep + kBias;
+
+  // As `split`, for a positive normal number, if `offset` is kExponentOffset. More lowers the exponent.
+  static FUSEDNLL_INLINE void split_normal(Raw x, Raw offset, Raw& mantissa, Raw& exponent) {
     constexpr Bits kQuarter = Bits(1) << (kMantissaBits - 1);  // The distance from 0.75 to 1, in bits.
     constexpr Bits kOne = Bits(kBias) << kMantissaBits;
     constexpr Bits kIntegerStepBits = Bits(kBias + kMantissaBits) << kMantissaBits;
-    const Bool subnormal = x < Format<T>::kTiny;
-    const RawBits bits = bit_cast<RawBits>(subnormal ? x * kIntegerStep : x) + kQuarter;
+    const RawBits bits = bit_cast<RawBits>(x) + kQuarter;
     mantissa = bit_cast<Raw>((bits & (2 * kQuarter - 1)) + (kOne - kQuarter));
-    exponent = bit_cast<Raw>(bits >> kMantissaBits | kIntegerStepBits) -
-               (subnormal ? splat(kIntegerStep + (kBias + kMantissaBits)) : splat(kIntegerStep + kBias));
+    exponent = bit_cast<Raw>(bits >> kMantissaBits | kIntegerStepBits) - offset;
+  }
+
+  // x = mantissa 2^exponent with the mantissa in [0.75, 1.5). Where log x is not finite, one of them is that.
+  static FUSEDNLL_INLINE void split(Raw x, Raw& mantissa, Raw& exponent) {
+    const Bool subnormal = x < Format<T>::kTiny;
+    split_normal(subnormal ? x * kIntegerStep : x,
+                 subnormal ? splat(kExponentOffset + kMantissaBits) : splat(kExponentOffset), mantissa,
+                 exponent);
     exponent = x <= Format<T>::kHuge ? exponent : x;
     exponent = x <= T(0) ? (x == T(0) ? splat(-INFINITY) : splat(NAN)) : exponent;
   }

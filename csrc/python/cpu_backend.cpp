@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "cpu/run.h"
+#include "plan/backend.h"
 #include "plan/schedule.h"
-#include "python/backend.h"
 #include "python/bindings.h"
 #include "python/tensor.h"
 

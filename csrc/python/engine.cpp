@@ -127,11 +127,10 @@ py::object loss(Objects arguments) {
 
 // The autograd Function's forward, which `loss` calls once the kernels have run.
 py::object record(Objects arguments) {
-  static const py::handle to_save = immortal(py::module_::import("fusednll.core.internals").attr("TO_SAVE"));
   const py::handle context = arguments[0];
   const Objects results = Objects::of(arguments[1]);
   py::setattr(context, job_attribute(), results[0]);
-  py::setattr(context, to_save, results[1]);
+  save_for_backward(context, results[1]);
   return py::reinterpret_borrow<py::object>(results[2]);
 }
 
@@ -161,8 +160,9 @@ py::object kernel_gradients(Job& job, Objects operands, py::handle upstream) {
   }
   if (gradients) {
     int next = 1;
-    Plan::for_each_slot(job.differentiated, kind.packing,
-                        [&](int slot) { plan.write_gradient_to(slot, Objects::of(gradients)[next++]); });
+    Plan::for_each_slot(job.differentiated, kind.packing, [&](int slot) {
+      plan.write_gradient_to(slot, Objects::of(gradients)[next++], read_own_tensor);
+    });
   } else {
     gradients = new_gradients(plan, job);
   }
@@ -194,8 +194,11 @@ py::object early_gradients(Objects arguments) {
 
 void connect(const py::kwargs& functions) {
   const auto get = [&](const char* name) { return immortal(functions[name]); };
-  policy() = {get("is_watched"),    get("choose_backend"), get("record"),     get("differentiate_reference"),
-              get("raise_pending"), get("raise_error"),    get("error_cell"), get("guess_cells")};
+  policy() = {
+      get("is_watched"),    get("choose_backend"), get("record"),           get("differentiate_reference"),
+      get("raise_pending"), get("raise_error"),    get("make_error_cells"), get("error_cells"),
+      get("guess_cells")};
+  look_up_torch();
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "python/backend.h"
+#include "plan/backend.h"
 #include "python/kind.h"
 
 namespace fusednll {

@@ -4,10 +4,35 @@
 #include "python/tensor.h"
 
 namespace fusednll {
+namespace {
 
-bool Plan::read_tensor_on_device(py::handle object, Strided& tensor) {
+// These two look at the cells of fusednll/backends/errors.py directly, and so spare most calls two frames.
+bool has_pending_error() {
+  int32_t found = 0;
+  PyObject* cells;
+  for (Py_ssize_t position = 0; PyDict_Next(policy().error_cells.ptr(), &position, nullptr, &cells);) {
+    const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(cells);
+    for (Py_ssize_t i = 0; i < buffer.shape[0]; ++i) found |= static_cast<const int32_t*>(buffer.buf)[i];
+  }
+  return found;
+}
+
+// Null if there can be none yet.
+int32_t* error_cell(py::handle device) {
+  PyObject* const all = policy().error_cells.ptr();
+  PyObject* cells = PyDict_GetItem(all, device.ptr());
+  if (!cells) {
+    invoke(policy().make_error_cells, device);
+    cells = PyDict_GetItem(all, device.ptr());
+  }
+  return cells ? static_cast<int32_t*>(PyMemoryView_GET_BUFFER(cells)->buf) : nullptr;
+}
+
+}  // namespace
+
+bool Plan::read_tensor_on_device(py::handle object, Strided& tensor, Reader reader) {
   py::handle own;
-  if (!read_tensor(object, tensor, own)) return false;
+  if (!reader(object, tensor, own)) return false;
   if (!device) device = own;
   return device.is(own);
 }
@@ -122,9 +147,9 @@ void Plan::guess_upstream(double value) {
   problem.sources[slot].value = value;
 }
 
-void Plan::read_output(py::handle tensor, const Strided& expected, Strided& output) {
-  bool fits =
-      read_tensor_on_device(tensor, output) && is_floating(output.dtype) && output.rank == expected.rank;
+void Plan::read_output(py::handle tensor, const Strided& expected, Strided& output, Reader reader) {
+  bool fits = read_tensor_on_device(tensor, output, reader) && is_floating(output.dtype) &&
+              output.rank == expected.rank;
   for (int dim = 0; fits && dim < output.rank; ++dim) fits = output.sizes[dim] == expected.sizes[dim];
   if (!fits) throw std::runtime_error("an input's shape or device changed between forward and backward");
 }
@@ -175,12 +200,12 @@ py::object Plan::new_gradient(int slot) {
   return tensor;
 }
 
-void Plan::write_gradient_to(int slot, py::handle tensor) {
+void Plan::write_gradient_to(int slot, py::handle tensor, Reader reader) {
   if (slot < 0 || slot >= problem.formula.slots.inputs() || !(tensors >> slot & 1)) {
     throw py::value_error("only an input tensor has a gradient");
   }
   Strided gradient;
-  read_output(tensor, input(slot), gradient);
+  read_output(tensor, input(slot), gradient, reader);
   place_gradient(slot, gradient, outputs);
 }
 
@@ -197,9 +222,8 @@ void Plan::lay_out_gradients(uint32_t slots, Outputs& imagined) const {
 void Plan::run_forward(Backend& backend, uint32_t differentiated) {
   Pass pass{problem, outputs};
   if (kind_->reports) {
-    invoke(policy().raise_pending);
-    if (backend.is_asynchronous)
-      pass.error = static_cast<int32_t*>(address_from(invoke(policy().error_cell, device)));
+    if (has_pending_error()) invoke(policy().raise_pending);
+    if (backend.is_asynchronous) pass.error = error_cell(device);
   }
   pass.differentiated = with_all_parts(differentiated);
   pass.lay_out_gradients = [this, differentiated](Outputs& imagined) {

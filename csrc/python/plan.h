@@ -4,14 +4,17 @@
 // would, so there is no cache to miss when shapes change, and no pointer or alignment is ever stale.
 #pragma once
 
-#include "python/backend.h"
+#include "plan/backend.h"
 #include "python/kind.h"
+#include "python/tensor.h"
 
 namespace fusednll {
 
 // A step that returns false has found operands that the kernels cannot take.
 class Plan {
  public:
+  using Reader = decltype(&read_tensor);
+
   // First, with an object for each slot: a tensor, a number or None. They must outlive the plan.
   bool read(Objects operands, const Packing& packing);
   // Second. Any step below may follow.
@@ -29,7 +32,7 @@ class Plan {
   void write_loss_to(py::handle tensor);
   // The slot is an input's, or the first of a packed head's.
   py::object new_gradient(int slot);
-  void write_gradient_to(int slot, py::handle tensor);
+  void write_gradient_to(int slot, py::handle tensor, Reader reader = read_tensor);
 
   // Fills the outputs and reports bad values. `differentiated` has the slots that a backward may ask for.
   void run_forward(Backend& backend, uint32_t differentiated);
@@ -48,8 +51,8 @@ class Plan {
   uint32_t tensors = 0, numbers = 0;  // A bit for each slot that holds one.
 
  private:
-  bool read_tensor_on_device(py::handle object, Strided& tensor);
-  void read_output(py::handle tensor, const Strided& expected, Strided& output);
+  bool read_tensor_on_device(py::handle object, Strided& tensor, Reader reader = read_tensor);
+  void read_output(py::handle tensor, const Strided& expected, Strided& output, Reader reader = read_tensor);
   const Strided& input(int slot) const { return kind_->packing.has(slot) ? head_ : problem.sources[slot]; }
   void lay_out_gradients(uint32_t slots, Outputs& outputs) const;
   uint32_t with_all_parts(uint32_t slots) const;

@@ -7,7 +7,7 @@ namespace fusednll {
 
 struct Policy {
   py::handle is_watched, choose_backend, record, differentiate_reference, raise_pending, raise_error,
-      error_cell, guess_cells;
+      make_error_cells, error_cells, guess_cells;
 };
 
 inline Policy& policy() {

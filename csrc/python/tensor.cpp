@@ -33,6 +33,7 @@ struct Torch {
   const dlpack::Exchange* exchange = open_exchange(get(internals, "dlpack_exchange"));
   py::handle dispatch = PyUnicode_InternFromString("__torch_dispatch__"),
              type = PyUnicode_InternFromString("type");
+  py::handle to_save = get(internals, "TO_SAVE");
   py::handle cpu = immortal(module.attr("device")("cpu"));
   py::handle empty_on_cpu = get(internals, "empty_strided_cpu"),
              empty_elsewhere = get(internals, "empty_strided");
@@ -111,21 +112,12 @@ bool is_ordinary_tensor(py::handle object) {
 enum class Memory { kPlain, kOther, kMissing };
 
 Memory examine(py::handle object, Strided& tensor, py::handle& device) {
-  dlpack::Tensor described;
-  if (!is_ordinary_tensor(object) || !describe(object, described) || described.rank > kMaxRank ||
-      !read_dtype(described, tensor.dtype)) {
-    return Memory::kOther;
-  }
-  tensor.data = described.data + described.byte_offset;
-  tensor.rank = described.rank;
+  if (!is_ordinary_tensor(object) || !read_own_tensor(object, tensor, device)) return Memory::kOther;
   int64_t extent = 1;
   for (int dim = 0; dim < tensor.rank; ++dim) {
-    tensor.sizes[dim] = described.sizes[dim];
-    tensor.strides[dim] = described.strides[dim];
     if (tensor.sizes[dim] == 0) return Memory::kOther;
     extent += (tensor.sizes[dim] - 1) * tensor.strides[dim];
   }
-  device = device_of(object, described);
 
   // DLPack tells neither the storage's size nor the negative bit.
   const Torch& names = torch();
@@ -143,8 +135,23 @@ Memory examine(py::handle object, Strided& tensor, py::handle& device) {
 
 }  // namespace
 
+void look_up_torch() { torch(); }
+
 bool read_tensor(py::handle object, Strided& tensor, py::handle& device) {
   return examine(object, tensor, device) == Memory::kPlain;
+}
+
+bool read_own_tensor(py::handle object, Strided& tensor, py::handle& device) {
+  dlpack::Tensor described;
+  if (!describe(object, described) || described.rank > kMaxRank || !read_dtype(described, tensor.dtype)) {
+    return false;
+  }
+  tensor.data = described.data + described.byte_offset;
+  tensor.rank = described.rank;
+  std::copy_n(described.sizes, tensor.rank, tensor.sizes);
+  std::copy_n(described.strides, tensor.rank, tensor.strides);
+  device = device_of(object, described);
+  return true;
 }
 
 bool exceeds_storage(py::handle tensor) {
@@ -167,6 +174,10 @@ bool requires_grad(py::handle tensor) { return is_true(property(tensor, torch().
 py::object savable(py::handle tensor) {
   if (is_true(invoke(torch().is_inference, tensor))) return invoke(torch().clone, tensor);
   return py::reinterpret_borrow<py::object>(tensor);
+}
+
+void save_for_backward(py::handle context, py::handle tensors) {
+  py::setattr(context, torch().to_save, tensors);
 }
 
 py::object allocate(Strided& layout, py::handle device) {

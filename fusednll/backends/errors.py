@@ -16,13 +16,11 @@ from fusednll.families.declaration import NON_NEGATIVE
 _CELLS = 64
 _flags = HostBuffer(_CELLS, 0, torch.int32)
 _reference_cells = itertools.cycle(range(1, _CELLS))
-_views: dict[str, memoryview] = {}
-_addresses: dict[torch.device, int] = {}
+cells_by_device: dict[torch.device, memoryview] = {}  # The native engine reads it too.
 _CLEAR = bytes(4 * _CELLS)
 
 # A forked child has none of its parent's pinned memory, and none of its errors.
-os.register_at_fork(after_in_child=_views.clear)
-os.register_at_fork(after_in_child=_addresses.clear)
+os.register_at_fork(after_in_child=cells_by_device.clear)
 
 
 class DomainError(ValueError):
@@ -53,17 +51,9 @@ def raise_error(error_code: int) -> None:
 def flag(device: torch.device) -> torch.Tensor | None:
     """Host memory whose first int32 a kernel sets to an error code."""
     cells = _flags.get(device)
-    if cells is not None and device.type not in _views:
-        _views[device.type] = cells.numpy().data
+    if cells is not None and device not in cells_by_device:
+        cells_by_device[device] = cells.numpy().data
     return cells
-
-
-def flag_address(device: torch.device) -> int:
-    """0 if there can be no flag yet."""
-    address = _addresses.get(device, 0)
-    if not address and (cells := flag(device)) is not None:
-        address = _addresses[device] = cells.data_ptr()
-    return address
 
 
 def report(culprit: torch.Tensor, family: str, names: list[str]) -> None:
@@ -83,7 +73,7 @@ def report(culprit: torch.Tensor, family: str, names: list[str]) -> None:
 
 def take_pending() -> int:
     """An error code that a kernel has left, or 0. Clears it."""
-    for view in _views.values():
+    for view in list(cells_by_device.values()):  # Another thread may add a device.
         if view.tobytes() != _CLEAR:
             found = max(view)
             view.cast("B")[:] = _CLEAR
@@ -92,7 +82,7 @@ def take_pending() -> int:
 
 
 def raise_pending() -> None:
-    if _views and (found := take_pending()):
+    if found := take_pending():
         raise ValueError(
             f"{_error(found)}. This stems from an earlier fusednll call on the GPU, whose loss is NaN."
         )

@@ -50,6 +50,7 @@ _native.connect(
     differentiate_reference=_differentiate_reference,
     raise_pending=errors.raise_pending,
     raise_error=errors.raise_error,
-    error_cell=errors.flag_address,
+    make_error_cells=errors.flag,
+    error_cells=errors.cells_by_device,
     guess_cells=host_memory.guess_cells,
 )
