@@ -68,7 +68,7 @@ class KernelKind:
     pack: int
     piece: int
     words: int
-    witness: Access
+    upstream_values: Access
     sources: list[Access]
     outputs: list[Access]
     def name(self, family: str, /) -> str: ...

@@ -465,3 +465,9 @@ def test_mean_of_more_than_two_billion_elements(kernel, dtype):
     epsilon = torch.finfo(dtype).eps
     assert loss.item() == pytest.approx((rate.mean() - x.double().mean() * mean).item(), rel=4 * epsilon)
     torch.testing.assert_close(x.grad.double() * len(x), rate - mean, rtol=16 * epsilon, atol=16 * epsilon)
+
+
+def test_the_gradient_in_a_subnormal_rate(backend):
+    rate = torch.tensor(1e-40, device=backend.device, requires_grad=True)
+    fn.nll(fn.Poisson(rate), torch.tensor(1e-3, device=backend.device)).backward()
+    assert rate.grad.item() == pytest.approx(-1e-3 / rate.item(), rel=1e-6)

@@ -60,6 +60,13 @@ def test_a_step_takes_three_launches_and_one_more_to_count(masked, one_pass_from
     assert others.names() == set()
 
 
+def test_gradients_along_two_grains_take_three_launches_too():
+    parameters = [leaf(1, 50, 1), leaf(40, 1, 60)]
+    with simulated(sample=True) as launches:
+        step(fn.nll(fn.Laplace(*parameters), torch.rand(40, 50, 60), dim=0), *parameters)
+    assert len(launches) == 3
+
+
 @pytest.mark.parametrize("dim", [None, -1])
 def test_a_correct_guess_starts_few_blocks_that_do_next_to_nothing(dim):
     x = leaf(4096, 4096)

@@ -8,19 +8,20 @@ namespace fusednll::cuda {
 // Whether forward has already written this thread block's gradients, because it guessed the upstream
 // gradient.
 template <class Index, class Access>
-__device__ __forceinline__ bool was_guessed(Arguments<Index> arguments, Access witness) {
+__device__ __forceinline__ bool was_guessed(Arguments<Index> arguments, Access upstream_values) {
   const double guess = arguments.template number<double>(gpu::kGuess);
   if (guess != guess && blockIdx.x > 0) return false;
   const auto read = [&](Index index) {
     double value;
-    read_pack(arguments, witness, arguments.pointer(witness.data), one_column<Index>(index), &value);
+    read_pack(arguments, upstream_values, arguments.pointer(upstream_values.data), one_column<Index>(index),
+              &value);
     return value;
   };
 
-  const Index own = arguments[gpu::kWitnessesEach], begin = blockIdx.x * own;
+  const Index own = arguments[gpu::kUpstreamsEach], begin = blockIdx.x * own;
   double upstream = read(begin);
-  if (witness.column_axes > 0) {
-    const Index all = arguments[gpu::kWitnesses], end = own > 0 && begin + own < all ? begin + own : all;
+  if (upstream_values.column_axes > 0) {
+    const Index all = arguments[gpu::kUpstreams], end = own > 0 && begin + own < all ? begin + own : all;
     bool differs = false;
     FUSEDNLL_KEEP_LOOP
     for (Index index = begin + threadIdx.x; index < end; index += kThreads)
@@ -36,10 +37,10 @@ __device__ __forceinline__ bool was_guessed(Arguments<Index> arguments, Access w
 template <class K>
 __device__ __forceinline__ void run_kernel(const uint64_t* words) {
   const Arguments<typename K::Index> arguments{words};
-  const auto witness = K::witness();
-  if FUSEDNLL_KNOWN (witness.data == 0) {
+  const auto upstream_values = K::upstream_values();
+  if FUSEDNLL_KNOWN (upstream_values.data == 0) {
     Block<K>(arguments, blockIdx.x).run();
-  } else if (!was_guessed(arguments, witness)) {
+  } else if (!was_guessed(arguments, upstream_values)) {
     // A recheck usually has nothing to do, so it starts few thread blocks, which each stand for several.
     const uint32_t each = arguments[gpu::kBlocksEach],
                    all = arguments[gpu::kRowBlocks] * arguments[gpu::kColumnBlocks];
@@ -50,12 +51,12 @@ __device__ __forceinline__ void run_kernel(const uint64_t* words) {
   }
 }
 
-// One of `Described::kKind`'s operands, or at -1 its witness, with each field a constant.
+// One of `Described::kKind`'s operands, or at -1 its `upstream_values`, with each field a constant.
 template <class Described, int kOperand>
 struct KnownAccess {
   static constexpr bool kIsKnown = true;
   static constexpr gpu::Access kAccess =
-      kOperand < 0 ? Described::kKind.witness : Described::kKind.operands[kOperand];
+      kOperand < 0 ? Described::kKind.upstream_values : Described::kKind.operands[kOperand];
   static constexpr DType dtype = kAccess.dtype;
   static constexpr Sum sum = kAccess.sum;
   static constexpr int data = kAccess.data, is_number = kAccess.is_number, size = kAccess.size,
@@ -87,7 +88,7 @@ struct Specialised {
     uint64_t words[kKind.words];
   };
 
-  static __device__ __forceinline__ KnownAccess<Described, -1> witness() { return {}; }
+  static __device__ __forceinline__ KnownAccess<Described, -1> upstream_values() { return {}; }
 
   // Both call `visitor(number, access)` for each that the call has.
   template <class Visitor>

@@ -50,8 +50,15 @@ uint64_t GpuBackend::capture() {
 }
 
 bool GpuBackend::suits_one_pass(const Problem& problem) {
-  if (!(problem.spanned & ~problem.reduced)) return true;
   if (!driver_ && capture()) return false;  // Backward could not tell that it is in the same capture.
+  bool is_plain = !(problem.spanned & ~problem.reduced);
+  for (int slot = 0; slot < problem.formula.slots.parameters; ++slot) {
+    const Strided& parameter = problem.sources[slot];
+    for (int dim = 0; parameter.rank > 0 && dim < problem.rank; ++dim)
+      is_plain &= parameter.size(dim) == problem.sizes[dim];
+  }
+  if (is_plain) return true;
+
   Outputs gradients;
   for (int slot = 0; slot < problem.formula.slots.parameters; ++slot) {
     if (!problem.sources[slot].data) continue;
@@ -60,10 +67,9 @@ bool GpuBackend::suits_one_pass(const Problem& problem) {
   }
   const Problem backward = with_upstream(problem, kForeseen, DType::kFloat32);
   Launch launch;
-  for (Launches launches(backward, gradients, appetite(problem), 1); launches.next(launch);) {
-    if (!launches.rechecks_cheaply()) return false;
-  }
-  return true;
+  Launches launches(backward, gradients, appetite(problem), 1);
+  // Gradients that take several launches would take them in both passes.
+  return launches.next(launch) && launches.rechecks_cheaply() && !launches.next(launch);
 }
 
 GpuBackend::Kernel* GpuBackend::find(const KernelKind& kind) {

@@ -15,8 +15,8 @@ py::dict word_places() {
                   "column_blocks"_a = +kColumnBlocks, "width_bits"_a = +kWidthBits,
                   "gradient_scale"_a = +kGradientScale, "loss_scale"_a = +kLossScale, "error"_a = +kError,
                   "tickets"_a = +kTickets, "guess"_a = +kGuess, "seen"_a = +kSeen,
-                  "witnesses"_a = +kWitnesses, "blocks_each"_a = +kBlocksEach,
-                  "witnesses_each"_a = +kWitnessesEach, "options"_a = +kOptions, "floors"_a = +kFloors);
+                  "upstreams"_a = +kUpstreams, "blocks_each"_a = +kBlocksEach,
+                  "upstreams_each"_a = +kUpstreamsEach, "options"_a = +kOptions, "floors"_a = +kFloors);
 }
 
 const char* name_of(DType dtype) {
@@ -102,7 +102,7 @@ void bind(py::module_& module) {
       .def_readonly("pack", &KernelKind::pack)
       .def_readonly("piece", &KernelKind::piece)
       .def_readonly("words", &KernelKind::words)
-      .def_readonly("witness", &KernelKind::witness)
+      .def_readonly("upstream_values", &KernelKind::upstream_values)
       .def_property_readonly("sources",
                              [](const KernelKind& kind) { return operands(kind, 0, kind.output_operand(0)); })
       .def_property_readonly(

@@ -28,9 +28,9 @@ enum Word : int {
   kTickets,        // Zeroed counters: one for totals, then one for each band of rows and each strip.
   kGuess,          // A double.
   kSeen,           // Host memory, or null.
-  kWitnesses,      // How many values the upstream gradient has.
+  kUpstreams,      // How many values the upstream gradient has.
   kBlocksEach,     // How many of the matrix's blocks one of the GPU's takes, in a recheck.
-  kWitnessesEach,  // How many upstream values are theirs alone. 0 if all concern every block.
+  kUpstreamsEach,  // How many upstream values are theirs alone. 0 if all concern every block.
   kOptions,
   kFloors = kOptions + kMaxOptions,
 };
@@ -78,7 +78,7 @@ struct KernelKind {
   int32_t pack, piece;
   int32_t words;
   // In a reduced loss's backward: the upstream gradient again, with its values as columns.
-  Access witness;
+  Access upstream_values;
   Access operands[kMaxSlots + kMaxOutputs];  // The sources by slot, and then the outputs.
 
   // A number as the upstream gradient is a guess, which is never 0.

@@ -48,8 +48,9 @@ Launches::Launches(const Problem& problem, const Outputs& outputs, Appetite appe
     : problem_(problem),
       outputs_(outputs),
       guess_(guess),
-      step_{appetite.threads, appetite.steps, choose_pack(problem, appetite)},
-      matrices_(problem, outputs.wanted, 2 * step_.threads * step_.pack, problem.spanned) {
+      pack_(choose_pack(problem, appetite)),
+      step_{appetite.threads, appetite.steps},
+      matrices_(problem, outputs.wanted, 2 * step_.threads * pack_, problem.spanned) {
   matrices_.join_elementwise_outputs();
 }
 
@@ -70,6 +71,8 @@ int64_t Launches::choose_piece(const Matrix& matrix) const {
 bool Launches::next(Launch& launch) {
   Matrix matrix;
   if (!matrices_.next(matrix)) return false;
+  // A thread that keeps columns has no use for more elements than there are.
+  step_.pack = matrix.column_sums && matrix.columns <= 4 ? std::min<int64_t>(pack_, 4) : pack_;
   step_.piece = choose_piece(matrix);
   const Blocks blocks = cut(matrices_, matrix, step_);
   const Formula& formula = problem_.formula;
@@ -83,7 +86,7 @@ bool Launches::next(Launch& launch) {
   kind.in_double = problem_.in_double, kind.wide_indices = needs_wide_indices(problem_, outputs_);
   kind.walk = blocks.walk, kind.pack = step_.pack, kind.piece = step_.piece;
   kind.words = kFloors + slots.parameters;
-  kind.witness = {};
+  kind.upstream_values = {};
   std::fill_n(kind.operands, kind.operand_count(), Access{});
 
   uint64_t* const words = launch.words;
@@ -133,16 +136,16 @@ bool Launches::next(Launch& launch) {
 
   const Strided& upstream = problem_.sources[slots.upstream()];
   if (is_reduced && upstream.data && kind.formula.wants_gradients()) {
-    writer.add_vector(kind.witness, upstream, kept, kept);
+    writer.add_vector(kind.upstream_values, upstream, kept, kept);
     add_recheck(matrix, blocks, launch);
   }
   return true;
 }
 
 void Launches::add_recheck(const Matrix& matrix, const Blocks& blocks, Launch& launch) {
-  constexpr int64_t kFewWitnesses = 1024;
+  constexpr int64_t kFewUpstreams = 1024;
   const Dims kept = problem_.spanned & ~problem_.reduced;
-  const int64_t witnesses = count(problem_, kept);
+  const int64_t upstreams = count(problem_, kept);
 
   // Blocks that share a partial sum must all do their part, or none.
   int64_t own = kept == matrix.row_dims && blocks.column_blocks == 1   ? blocks.block_rows
@@ -150,10 +153,11 @@ void Launches::add_recheck(const Matrix& matrix, const Blocks& blocks, Launch& l
                                                                        : 0;
   if (launch.partials) own = 0;
 
-  // Enough thread blocks to recompute at a fair speed, but not so many that reading the witnesses shows.
-  const int64_t affordable = own ? kBusyBlocks : problem_.elements / witnesses / 4;
+  // Enough thread blocks to recompute at a fair speed, but not so many that reading the upstream values
+  // shows.
+  const int64_t affordable = own ? kBusyBlocks : problem_.elements / upstreams / 4;
   const int64_t started = std::clamp(affordable, kBusyBlocks / 8, kBusyBlocks / 2);
-  rechecks_cheaply_ = affordable >= started || witnesses <= kFewWitnesses;
+  rechecks_cheaply_ = affordable >= started || upstreams <= kFewUpstreams;
 
   // With no guess, the first block only takes a look for the next one.
   const bool has_guess = guess_ == guess_;
@@ -161,8 +165,8 @@ void Launches::add_recheck(const Matrix& matrix, const Blocks& blocks, Launch& l
   launch.blocks = divide_up(blocks.count(), each);
   launch.words[kGuess] = number_word(guess_, true);
   launch.words[kBlocksEach] = each;
-  launch.words[kWitnesses] = has_guess ? witnesses : std::min(witnesses, kFewWitnesses);
-  launch.words[kWitnessesEach] = has_guess ? own * each : 0;
+  launch.words[kUpstreams] = has_guess ? upstreams : std::min(upstreams, kFewUpstreams);
+  launch.words[kUpstreamsEach] = has_guess ? own * each : 0;
 }
 
 void Launch::place_workspace(uint64_t tickets_address, uint64_t partials_address) {

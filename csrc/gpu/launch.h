@@ -44,6 +44,7 @@ class Launches {
   const Problem& problem_;
   const Outputs& outputs_;
   const double guess_;
+  const int64_t pack_;
   Step step_;
   Matrices matrices_;
   bool rechecks_cheaply_ = true;

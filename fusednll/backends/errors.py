@@ -37,8 +37,8 @@ def code(family: str, name: str) -> int:
 def _error(error_code: int) -> DomainError:
     index, slot = divmod(error_code - 1, _native.MAX_SLOTS)
     family = FAMILIES[_native.families[index]]
-    name = family.slots[slot]
-    # Categorical reports a negative class as the target of "given", which has no domain of its own.
+    # "given" has no domains, and lends its slots to Categorical's probabilities and classes.
+    name = "probs" if (family.name, slot) == ("given", 0) else family.slots[slot]
     error = DomainError(family.domains.get(name, NON_NEGATIVE).complaint(name))
     error.argument = name
     return error

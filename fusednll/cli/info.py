@@ -3,7 +3,8 @@
 import torch
 
 from fusednll import _native
-from fusednll.backends import cpu, selection
+from fusednll.backends import cpu, disk_cache, selection
+from fusednll.backends.cuda.kernels import precompiled_architectures
 
 
 def devices() -> list[torch.device]:
@@ -15,6 +16,8 @@ def report() -> str:
     lines = [
         f"torch {torch.__version__}, {torch.get_num_threads()} CPU threads",
         f"CPU kernels: {chosen} (this processor runs {', '.join(_native.instruction_sets)})",
+        f"CUDA kernels: compiled at first use into {disk_cache.folder()}; the usual ones precompiled for "
+        + (", ".join(f"sm_{each}" for each in precompiled_architectures()) or "no GPU"),
     ]
     for device in devices():
         title = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device

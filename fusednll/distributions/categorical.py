@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 from torch.distributions.utils import probs_to_logits
 
-from fusednll.backends.errors import DomainError
 from fusednll.backends.reference import widest_dtype
 from fusednll.backends.reference.report import report
 from fusednll.core.arguments import require_tensor
 from fusednll.distributions.containers import Container
-from fusednll.families.declaration import NON_NEGATIVE
 from fusednll.parameters import Part
 
 _LONGEST_NARROW_SUM = 1024
@@ -30,10 +28,10 @@ class Categorical(Container, torch.distributions.Categorical):
         logits: Tensor | Part | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        name, given = ("logits", logits) if probs is None else ("probs", probs)
-        if given is None or (probs is not None and logits is not None):
+        name, argument = ("logits", logits) if probs is None else ("probs", probs)
+        if argument is None or (probs is not None and logits is not None):
             raise ValueError("Categorical takes exactly one of probs and logits")
-        param = given.tensor if isinstance(given, Part) else given
+        param = argument.tensor if isinstance(argument, Part) else argument
         require_tensor(param, name)
         if not param.is_floating_point():
             raise TypeError(f"{name} must be floating-point, not {param.dtype}")
@@ -104,10 +102,7 @@ def report_negatives(
     if not (isinstance(distribution, Categorical) and distribution._holds_probs):
         return zero
     is_negative = (distribution._param < 0).any(-1)
-    try:
-        return zero + report((is_negative if used is None else is_negative & used).any(), "given", "loss")
-    except DomainError:
-        raise ValueError(NON_NEGATIVE.complaint("probs")) from None
+    return zero + report((is_negative if used is None else is_negative & used).any(), "given", "loss")
 
 
 def _without_gradient(param: Tensor, unused: Tensor) -> Tensor:

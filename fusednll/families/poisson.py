@@ -36,13 +36,20 @@ from fusednll.formulas.mathematics.wide import Wide, narrow, wide
 )
 def poisson(rate: Parameter, exposure: Parameter, y: Value, constant: Constant) -> Terms:
     """mean - y log(mean) + lgamma(y + 1), with mean = rate exposure."""
-    unexposed = rate.value, _less_count_times(rate.slope, y, rate.log_slope, rate.is_linked), 0
+    # A rate that is given as it is may be 0, or so small that its reciprocal overflows.
+    unlinked_gradient = 1 - select(y == 0, 0, y / rate.value)
+    unexposed = rate.value, branch(rate.is_linked, fma(-y, rate.log_slope, rate.slope), unlinked_gradient), 0
     mean, rate_gradient, exposure_gradient = branch(
         exposure.is_present, _exposed(rate, exposure, y), unexposed
     )
     # Right where the mean under- or overflowed, but it cancels when the factors do.
     sum_of_logs = rate.log + exposure.log
     log_mean = branch(exposure.is_present, log_or(mean, sum_of_logs), rate.log)
+
+    # Only a factor that is given as 0 has an infinite logarithm, which a count of 0 must cancel.
+    without_factorial = branch(
+        rate.is_linked & ~exposure.is_present, fma(-y, log_mean, mean), mean - xmul(y, log_mean)
+    )
 
     series = Stirling(y, constant.is_exact)
     log_q, misfit = branch(
@@ -53,7 +60,7 @@ def poisson(rate: Parameter, exposure: Parameter, y: Value, constant: Constant) 
     from_series = series.loss(misfit)
     loss, y_gradient = branch(
         constant.is_dropped,
-        (_less_count_times(mean, y, log_mean, rate.is_linked & ~exposure.is_present), -log_mean),
+        (without_factorial, -log_mean),
         (
             branch(
                 constant.is_exact,
@@ -64,11 +71,6 @@ def poisson(rate: Parameter, exposure: Parameter, y: Value, constant: Constant) 
         ),
     )
     return Terms(loss, (rate_gradient, exposure_gradient, y_gradient))
-
-
-def _less_count_times(first: Value, y: Value, factor: Value, is_finite: Flag) -> Value:
-    # Only a rate that is given as 0 has an infinite logarithm, which a count of 0 must cancel.
-    return branch(is_finite, fma(-y, factor, first), first - xmul(y, factor))
 
 
 def _exposed(rate: Parameter, exposure: Parameter, y: Value) -> tuple[Value, ...]:

@@ -69,7 +69,7 @@ struct AnyKind {
   static constexpr int kSlots = kMaxSlots, kOutputs = kMaxOutputs;
   static inline int piece, walk, counts_mask;
 
-  static AnyAccess witness() { return {kind->witness}; }
+  static AnyAccess upstream_values() { return {kind->upstream_values}; }
 
   template <class Visitor>
   static void for_each_source(Visitor visitor) {

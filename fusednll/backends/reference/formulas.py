@@ -184,7 +184,9 @@ def negative_binomial(
     impossible = -y * torch.where(~has_mean & (y != 0), m.mantissa, 1).log()
     loss = shared + torch.where(is_few, few, many) + impossible
     at_zero = _without_concentration(mean, concentration, exposure, is_degenerate & ~has_mean, is_degenerate)
-    loss = torch.where(is_degenerate, torch.where(y == 0, at_zero, math.inf), loss)
+    # The zeros carry a NaN, from an input that is not finite, on to every gradient.
+    infinite = math.inf + 0 * mean.raw + 0 * concentration.raw + 0 * exposure.raw + 0 * y
+    loss = torch.where(is_degenerate, torch.where(y == 0, at_zero, infinite), loss)
     return loss if call.constant == "exact" else loss - torch.lgamma(y + 1)
 
 

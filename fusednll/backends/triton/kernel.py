@@ -11,23 +11,23 @@ from fusednll.backends.triton.words import number, place, pointer, size
 
 
 @device_function
-def _read_witnesses(words: tl.tuple, kind: tl.constexpr, index: tl.tensor, wanted: tl.tensor) -> tl.tensor:
-    return read(words, known(kind.witness), Tile(index, index, wanted), tl.float64)
+def _read_upstreams(words: tl.tuple, kind: tl.constexpr, index: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+    return read(words, known(kind.upstream_values), Tile(index, index, wanted), tl.float64)
 
 
 @device_function
 def _common_upstream(words: tl.tuple, kind: tl.constexpr, program: tl.tensor) -> tl.tensor:
     """The value of all the upstream gradients that concern this program, or NaN if they differ."""
-    own = size(words, kind, "witnesses_each")
+    own = size(words, kind, "upstreams_each")
     begin = program * own
-    upstream = _read_witnesses(words, kind, begin, True)
-    if kind.witness.column_axes > 0:
-        end = size(words, kind, "witnesses")
+    upstream = _read_upstreams(words, kind, begin, True)
+    if kind.upstream_values.column_axes > 0:
+        end = size(words, kind, "upstreams")
         end = tl.where(own > 0, tl.minimum(begin + own, end), end)
         differs = tl.full((kind.threads,), False, tl.int1)
         while begin < end:
             index = begin + tl.arange(0, kind.threads).to(kind.index)
-            differs |= (index < end) & (_read_witnesses(words, kind, index, index < end) != upstream)
+            differs |= (index < end) & (_read_upstreams(words, kind, index, index < end) != upstream)
             begin += kind.threads
         upstream = tl.where(anywhere(differs), float("nan"), upstream)
     return upstream
@@ -56,7 +56,7 @@ def _recheck(words: tl.tuple, kind: tl.constexpr, terms: tl.constexpr, program: 
 @triton.jit
 def fusednll_kernel(words: tl.tuple, kind: tl.constexpr, terms: tl.constexpr) -> None:
     """`terms` is the `terms_function` of the kind's formula."""
-    if kind.witness.data == 0:
+    if kind.upstream_values.data == 0:
         run_block(words, kind, terms, tl.program_id(0).to(kind.index))
     else:
         _recheck(words, kind, terms, tl.program_id(0).to(kind.index))

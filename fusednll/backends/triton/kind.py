@@ -44,7 +44,7 @@ class Kind:
     piece: int
     tile: int  # How many elements a block takes in one step.
     words: int
-    witness: Access
+    upstream_values: Access
     sources: tuple[Access, ...]
     outputs: tuple[Access, ...]
 
@@ -60,7 +60,7 @@ def describe_kind(kind: _native.KernelKind, threads: int) -> Kind:
         piece=kind.piece,
         tile=threads * kind.pack,
         words=kind.words,
-        witness=_describe_access(kind.witness, kind),
+        upstream_values=_describe_access(kind.upstream_values, kind),
         sources=tuple(_describe_access(access, kind) for access in kind.sources),
         outputs=tuple(_describe_access(access, kind) for access in kind.outputs),
     )

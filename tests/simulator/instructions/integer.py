@@ -84,6 +84,12 @@ def minimum_or_maximum(t, i, out, a, b, smaller):
     _extreme(t, i, out, t.u32(a), t.u32(b), smaller)
 
 
+@instruction("VIMNMX3", "U32")
+def minimum_or_maximum_of_three(t, i, out, a, b, c, smaller):
+    a, b = (np.ascontiguousarray(t.u32(x)).view(_LANES.get(i.which(_LANES), np.int32)) for x in (a, b))
+    _extreme(t, i, out, np.where(t.truth(smaller), np.minimum(a, b), np.maximum(a, b)), t.u32(c), smaller)
+
+
 @instruction("VIADDMNMX", "U32")
 def add_then_minimum_or_maximum(t, i, out, a, b, c, smaller):
     _extreme(t, i, out, t.u32(a) + t.u32(b), t.u32(c), smaller)
