@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zlib
 from collections.abc import Collection
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pybind11
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
+ROOT = Path(__file__).resolve().parent
 # sm_80 code also runs on sm_86 and sm_89. For any other GPU, NVRTC compiles the same kernels at first use.
 USUAL_ARCHITECTURES = "8.0 9.0"
 NAMED_ARCHITECTURES = {
@@ -50,7 +52,7 @@ def architectures(torch_style: str, known: Collection[str]) -> list[str]:
 def cuda_options() -> list[str]:
     nvcc = find_nvcc()
     if nvcc is None:
-        return []
+        return ["-DFUSEDNLL_NVCC="]
     wanted = (
         os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip() or local_architectures() or USUAL_ARCHITECTURES
     )
@@ -63,23 +65,29 @@ def cuda_options() -> list[str]:
 
 class CMakeBuild(build_ext):
     def build_extension(self, ext: Extension) -> None:
-        # pip's build tools live in a new folder each time, so a cached configuration would point nowhere.
+        # pip offers a new folder each time. One that lasts lets ninja rebuild only what changed.
+        owner = zlib.crc32(f"{ROOT} {sys.executable} {os.environ.get('CXX')}".encode())
+        folder = ROOT / "build" / f"cmake-{owner:08x}"
         configure = [
-            *("cmake", "--fresh", "-S", str(Path(__file__).parent), "-B", self.build_temp, "-G", "Ninja"),
+            *("cmake", "-S", str(ROOT), "-B", str(folder), "-G", "Ninja"),
             "-DCMAKE_BUILD_TYPE=Release",
-            f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={Path(self.get_ext_fullpath(ext.name)).resolve().parent}",
+            f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={folder / 'products'}",
+            f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja')}",  # pip's build tools move too.
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
         ]
         subprocess.run(configure + cuda_options(), check=True)
-        subprocess.run(["cmake", "--build", self.build_temp], check=True)
+        subprocess.run(["cmake", "--build", folder], check=True)
+
+        package = Path(self.get_ext_fullpath(ext.name)).parent
+        shutil.rmtree(package / CUDA_FILES, ignore_errors=True)
+        shutil.copytree(folder / "products", package, dirs_exist_ok=True)
 
     def copy_extensions_to_source(self) -> None:
         """For an editable install."""
         super().copy_extensions_to_source()
-        beside_sources = Path(__file__).parent / "fusednll" / CUDA_FILES
-        shutil.rmtree(beside_sources, ignore_errors=True)
-        shutil.copytree(Path(self.build_lib, "fusednll", CUDA_FILES), beside_sources)
+        shutil.rmtree(ROOT / "fusednll" / CUDA_FILES, ignore_errors=True)
+        shutil.copytree(Path(self.build_lib, "fusednll", CUDA_FILES), ROOT / "fusednll" / CUDA_FILES)
 
 
 if __name__ == "__main__":

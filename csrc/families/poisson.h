@@ -61,9 +61,12 @@ struct poisson : Family</*parameters=*/2> {
     } else {
       mean = rate.value;
       if (formula.wants_gradient(kRate)) {
-        // Only a rate that is given as 0 has an infinite logarithm, which a count of 0 must cancel.
-        rate_gradient =
-            rate.is_linked ? fma(-y, log_slope_rate, rate.slope) : rate.slope - xmul(y, log_slope_rate);
+        if (rate.is_linked) {
+          rate_gradient = fma(-y, log_slope_rate, rate.slope);
+        } else {
+          // A rate that is given as it is may be 0, or so small that its reciprocal overflows.
+          rate_gradient = 1 - select(y == 0, 0, y / rate.value);
+        }
       }
       if (formula.wants_gradient(kExposure)) {
         exposure_gradient = 0;
@@ -84,6 +87,7 @@ struct poisson : Family</*parameters=*/2> {
           log_mean = rate.log();
         }
         if (formula.wants_loss()) {
+          // Only a factor that is given as 0 has an infinite logarithm, which a count of 0 must cancel.
           loss =
               rate.is_linked && !formula.has(kExposure) ? fma(-y, log_mean, mean) : mean - xmul(y, log_mean);
         }

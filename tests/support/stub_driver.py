@@ -18,7 +18,7 @@ from fusednll.backends.gpu.driver import Driver
 _CPU = torch.device("cpu")
 
 
-def install(directory):
+def install(directory: str | Path) -> ctypes.CDLL:
     """Builds the stub in `directory`. Returns the library, whose variables stub_driver.cpp describes."""
     import triton
     from triton.backends.nvidia.driver import CudaDriver
