@@ -15,7 +15,9 @@ endforeach()
 if(FUSEDNLL_NVCC)
   add_executable(usual_kernels ${csrc}/gpu/usual_kernels.cpp)
   target_link_libraries(usual_kernels PRIVATE gpu_launches)
-  add_custom_command(OUTPUT usual.cu COMMAND usual_kernels usual.cu DEPENDS usual_kernels)
+  # Left untouched if it is the same, so that a change to another family does not run nvcc.
+  add_custom_command(OUTPUT usual.cu DEPENDS usual_kernels
+    COMMAND usual_kernels usual.draft COMMAND ${CMAKE_COMMAND} -E copy_if_different usual.draft usual.cu)
   foreach(architecture ${FUSEDNLL_CUDA_ARCHITECTURES})
     set(cubin ${built}/usual/sm_${architecture}.cubin)
     add_custom_command(OUTPUT ${cubin} DEPENDS usual.cu DEPFILE sm_${architecture}.d

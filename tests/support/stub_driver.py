@@ -30,7 +30,7 @@ def install(directory: str | Path) -> ctypes.CDLL:
     subprocess.run(
         ["c++", "-O2", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", source, "-o", path], check=True
     )
-    library = ctypes.CDLL(path)  # From now on, its name means this one.
+    library = ctypes.CDLL(str(path))  # From now on, its name means this one.
 
     triton.knobs.nvidia.libcuda_path = str(directory)
     driver = CudaDriver()
