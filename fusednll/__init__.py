@@ -21,7 +21,7 @@ from fusednll.evaluation.calibration import calibration_curve, calibration_error
 from fusednll.evaluation.scores import crps
 from fusednll.loss import nll, nll_by_output
 from fusednll.modules import GaussianNLLLoss, LikelihoodLoss, PoissonNLLLoss
-from fusednll.parameters import Exp, Softplus, chunk, unbind
+from fusednll.parameters import Exp, Sigmoid, Softplus, chunk, unbind
 
 __all__ = [
     "Categorical",
@@ -36,6 +36,7 @@ __all__ = [
     "Normal",
     "Poisson",
     "PoissonNLLLoss",
+    "Sigmoid",
     "Softplus",
     "StudentT",
     "VonMises",

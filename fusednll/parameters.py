@@ -13,7 +13,7 @@ from fusednll.distributions.arithmetic import NotATensor
 from fusednll.distributions.containers import as_pytree
 from fusednll.distributions.heads import Part, chunk, unbind
 
-__all__ = ["Exp", "Link", "Parameter", "Part", "Softplus", "chunk", "unbind"]
+__all__ = ["Exp", "Link", "Parameter", "Part", "Sigmoid", "Softplus", "chunk", "unbind"]
 
 
 @dataclass(eq=False, repr=False, init=False)
@@ -52,6 +52,12 @@ class Softplus(Link):
     """`log(1 + exp(raw)) + floor`"""
 
     name, _in_torch = "softplus", "torch.nn.functional.softplus(raw)"
+
+
+class Sigmoid(Link):
+    """`1 / (1 + exp(-raw)) + floor`"""
+
+    name, _in_torch = "sigmoid", "raw.sigmoid()"
 
 
 Parameter: TypeAlias = Tensor | float | Part | Link
