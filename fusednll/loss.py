@@ -8,9 +8,9 @@ from torch.distributions import Distribution, NegativeBinomial
 
 from fusednll.backends.errors import DomainError
 from fusednll.distributions.base import FusedDistribution
-from fusednll.distributions.fused import FROM_TORCH
 from fusednll.distributions.independent import innermost, loss_by_event
 from fusednll.distributions.joint import Joint, PerOutput
+from fusednll.distributions.torch_classes import FROM_TORCH
 from fusednll.distributions.unfused import unfused_loss
 from fusednll.engine.operands import dense
 from fusednll.engine.weighted import Options, weighted_loss

@@ -1,10 +1,8 @@
-"""The families that have kernels, and their counterparts in torch.distributions."""
+"""The families that have kernels."""
 
 # ruff: noqa: RUF012 (torch declares `arg_constraints` as a plain dict on the class)
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import distributions as torchs
@@ -254,16 +252,3 @@ def _odds(probs: torch.Tensor | Part | float | None, logits: torch.Tensor | Part
     if not 0 <= (share := as_number(probs, "probs", "a Tensor or a real number")) < 1:
         raise ValueError(f"probs must be in [0, 1), but is {share}")
     return share / (1 - share)
-
-
-# Looked up by exact type, because a subclass may have changed `log_prob`.
-FROM_TORCH: dict[type, Callable[[Any], FusedDistribution]] = {
-    torchs.Poisson: lambda d: Poisson(d.rate),
-    torchs.Normal: lambda d: Normal(d.loc, std=d.scale),
-    torchs.Laplace: lambda d: Laplace(d.loc, d.scale),
-    torchs.StudentT: lambda d: StudentT(d.df, d.loc, d.scale),
-    torchs.Exponential: lambda d: Exponential(d.rate),
-    torchs.Gamma: lambda d: Gamma(d.concentration, d.rate),
-    torchs.VonMises: lambda d: VonMises(d.loc, d.concentration),
-    torchs.NegativeBinomial: lambda d: NegativeBinomial(d.total_count, logits=d.logits),
-}

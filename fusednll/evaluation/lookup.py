@@ -12,9 +12,9 @@ from torch import distributions as torchs
 from fusednll.backends.reference import widest_dtype
 from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.dropped import shape_and_kept
-from fusednll.distributions.fused import FROM_TORCH
 from fusednll.distributions.independent import innermost
 from fusednll.distributions.stand_ins import declared
+from fusednll.distributions.torch_classes import FROM_TORCH
 from fusednll.engine.operands import dense
 from fusednll.laws import wrappers
 from fusednll.laws.law import Law
