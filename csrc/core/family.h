@@ -40,6 +40,7 @@ struct Family {
   static constexpr bool kLastIsOptional = false;  // The last parameter may be left out.
   // A drop-in has no links, mask or weight, and follows torch. Its kFull says what `full=True` adds.
   static constexpr bool kDropIn = false;
+  static constexpr bool kIsPart = false;  // It only runs as a step of a program.
 };
 
 }  // namespace fusednll

@@ -34,7 +34,8 @@ const char* name_of(Sum sum) {
 }
 
 const char* name_of(Link link) {
-  return link == Link::kIdentity ? "identity" : link == Link::kExp ? "exp" : "softplus";
+  constexpr const char* kNames[] = {"identity", "exp", "softplus", "sigmoid"};
+  return kNames[static_cast<int>(link)];
 }
 
 const char* name_of(Constant constant) {

@@ -89,7 +89,7 @@ Kind::Kind(py::handle record)
     throw py::value_error("the links, floors, parts or options do not match the family");
   }
   for (size_t i = 0; i < links.size(); ++i) {
-    formula.links[i] = parse<Link>(links[i], {"identity", "exp", "softplus"});
+    formula.links[i] = parse<Link>(links[i], {"identity", "exp", "softplus", "sigmoid"});
     formula.set_floor(i, floors[i]);
     in_double |= needs_double(floors[i]);
   }

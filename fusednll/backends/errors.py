@@ -9,7 +9,6 @@ from fusednll import _native
 from fusednll.backends.host_memory import HostBuffer
 from fusednll.core import internals
 from fusednll.families import FAMILIES
-from fusednll.families.declaration import NON_NEGATIVE
 
 # Kernels write the first cell, and only when they find something. The reference must rewrite a cell whatever
 # it finds, so it takes the others in turn lest a good verdict on another stream erase a bad one.
@@ -39,7 +38,7 @@ def _error(error_code: int) -> DomainError:
     family = FAMILIES[_native.families[index]]
     # "given" has no domains, and lends its slots to Categorical's probabilities and classes.
     name = "probs" if (family.name, slot) == ("given", 0) else family.slots[slot]
-    error = DomainError(family.domains.get(name, NON_NEGATIVE).complaint(name))
+    error = DomainError(family.complaint(name))
     error.argument = name
     return error
 

@@ -11,4 +11,4 @@ for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
 # Those that are a distribution's own. "given" only masks and reduces a loss that was computed elsewhere.
-LIKELIHOODS = [name for name, family in FAMILIES.items() if not family.drop_in and name != "given"]
+LIKELIHOODS = [name for name, x in FAMILIES.items() if not (x.drop_in or x.is_part or name == "given")]

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from fusednll.formulas import Constant, Option, Parameter, Terms, Value
@@ -57,6 +57,9 @@ class Family:
     drop_in: bool = False  # Follows torch on infinities and empty means, and has no links, mask or weight.
     finite_inputs: bool = True  # An infinite input makes the loss and its gradients NaN.
     traceable: bool = False  # The reference is cheap and does not cancel, so a compiler may use it instead.
+    counts: bool = False  # A target of 0 has a probability, and not a density.
+    is_part: bool = False  # Not a likelihood, but a step of the programs in fusednll/programs.
+    complaints: Mapping[str, str] = field(default_factory=dict)  # For inputs that users know by no name.
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -67,6 +70,10 @@ class Family:
     def slots(self) -> tuple[str, ...]:
         """Everything that a kernel reads, in order."""
         return (*self.inputs, "mask", "weight", "denominator", "upstream")
+
+    def complaint(self, name: str) -> str:
+        """The error for a value outside that slot's domain."""
+        return self.complaints.get(name) or self.domains.get(name, NON_NEGATIVE).complaint(name)
 
     def trace(self) -> list[Expression]:
         """The loss and then each input's gradient, as expressions."""

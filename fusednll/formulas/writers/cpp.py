@@ -61,6 +61,8 @@ def _traits(family: "Family", outputs: list[Expression]) -> list[str]:
         lines.append("static constexpr bool kLastIsOptional = true;")
     if not family.finite_inputs:
         lines.append("static constexpr bool kFiniteInputs = false;")
+    if family.is_part:
+        lines.append("static constexpr bool kIsPart = true;")
     if family.drop_in:
         (full,) = {node.detail for node in reachable(outputs) if node.operation == "constant_is"}
         lines.append("static constexpr bool kDropIn = true;")
