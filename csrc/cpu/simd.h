@@ -82,6 +82,7 @@ struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
     FUSEDNLL_BY_TYPE(mask_blend, condition, b, a);
   }
   static FUSEDNLL_INLINE Raw fma(Raw a, Raw b, Raw c) { FUSEDNLL_BY_TYPE(fmadd, a, b, c); }
+  static FUSEDNLL_INLINE Raw sqrt(Raw x) { FUSEDNLL_BY_TYPE(sqrt, x); }
   static FUSEDNLL_INLINE Raw at_least(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(max, bound, x); }
   static FUSEDNLL_INLINE Raw at_most(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(min, bound, x); }
   static FUSEDNLL_INLINE Raw round(Raw x) { FUSEDNLL_BY_TYPE(roundscale, x, _MM_FROUND_NO_EXC); }
@@ -128,6 +129,12 @@ struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
 #if defined(__SSE2__)
   static FUSEDNLL_INLINE Raw at_least(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(max, bound, x); }
   static FUSEDNLL_INLINE Raw at_most(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(min, bound, x); }
+  static FUSEDNLL_INLINE Raw sqrt(Raw x) { FUSEDNLL_BY_TYPE(sqrt, x); }
+#else
+  static FUSEDNLL_INLINE Raw sqrt(Raw x) {
+    for (int i = 0; i < kLanes<T>; ++i) x[i] = std::sqrt(x[i]);
+    return x;
+  }
 #endif
 
   // The selections for unusual numbers would be a third of a logarithm's instructions.

@@ -10,6 +10,7 @@ template <class T>
 struct ScalarLane : PortableLane<T, T, typename Format<T>::Bits> {
   static __device__ __forceinline__ T fma(T a, T b, T c) { return ::fma(a, b, c); }
   static __device__ __forceinline__ T abs(T x) { return ::fabs(x); }
+  static __device__ __forceinline__ T sqrt(T x) { return ::sqrt(x); }
   static __device__ __forceinline__ bool any(bool a) { return a; }
 };
 

@@ -1,7 +1,7 @@
 // The primitives that all the mathematics is built from, for one register.
 //
 // `Raw` is a scalar on a GPU and a compiler vector on a CPU; the same expressions compile for both. A target
-// derives from PortableLane, supplies `fma` and `any`, and hides whatever its hardware does better.
+// derives from PortableLane, supplies `fma`, `sqrt` and `any`, and hides what its hardware does better.
 #pragma once
 
 #include "math/macros.h"

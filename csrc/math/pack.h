@@ -71,6 +71,7 @@ struct PackOf<LaneType, std::integer_sequence<int, i...>> {
     FUSEDNLL_EACH(V, Lane::fma(a.part[i], b.part[i], c.part[i]));
   }
   friend FUSEDNLL_INLINE V abs(V x) { FUSEDNLL_EACH(V, Lane::abs(x.part[i])); }
+  friend FUSEDNLL_INLINE V sqrt(V x) { FUSEDNLL_EACH(V, Lane::sqrt(x.part[i])); }
   friend FUSEDNLL_INLINE V round(V x) { FUSEDNLL_EACH(V, Lane::round(x.part[i])); }
   friend FUSEDNLL_INLINE V scale(V x, V n) { FUSEDNLL_EACH(V, Lane::scale(x.part[i], n.part[i])); }
   friend FUSEDNLL_INLINE V at_least(V x, V low) { FUSEDNLL_EACH(V, Lane::at_least(x.part[i], low.part[i])); }

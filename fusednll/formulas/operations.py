@@ -46,6 +46,10 @@ def split(x: Value) -> Split:
     return make(Split, "split", x)
 
 
+def sqrt(x: Value) -> Value:
+    return make(Value, "sqrt", x)
+
+
 def exp(x: Value) -> Value:
     return make(Value, "exp", x)
 

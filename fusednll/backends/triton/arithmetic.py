@@ -52,6 +52,12 @@ def divide(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 
 @device_function
+def sqrt(x: tl.tensor) -> tl.tensor:
+    """Correctly rounded."""
+    return tl.sqrt(x) if x.dtype == tl.float64 else tl.sqrt_rn(x)
+
+
+@device_function
 def at_least(x: tl.tensor, bound: tl.tensor) -> tl.tensor:
     """Keeps a NaN in x, as does `at_most`."""
     return tl.where(x < bound, bound, x)

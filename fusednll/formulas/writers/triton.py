@@ -25,6 +25,7 @@ _SPELLINGS = {
     "scale": "scale({0}, {1})",
     "split": "split({0})",
     "tame_divide": "divide({0}, {1})",
+    "sqrt": "sqrt({0})",
     "exp": "exp({0})",
     "log": "log({0})",
     "quick_log": "log({0})",
