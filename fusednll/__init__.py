@@ -5,6 +5,7 @@ import torch  # noqa: F401  # First, so that the native module shares torch's Op
 from fusednll.backends.errors import check_errors
 from fusednll.backends.selection import backend
 from fusednll.distributions.categorical import Categorical
+from fusednll.distributions.censored import Censored
 from fusednll.distributions.fused import (
     Exponential,
     Gamma,
@@ -16,15 +17,20 @@ from fusednll.distributions.fused import (
     VonMises,
 )
 from fusednll.distributions.joint import Joint
+from fusednll.distributions.mixture import Mixture
+from fusednll.distributions.poisson_multinomial import PoissonMultinomial
+from fusednll.distributions.wrappers import Affine, ZeroInflated
 from fusednll.dropins import gaussian_nll_loss, poisson_nll_loss
 from fusednll.evaluation.calibration import calibration_curve, calibration_error, central_interval, coverage
 from fusednll.evaluation.scores import crps
 from fusednll.loss import nll, nll_by_output
 from fusednll.modules import GaussianNLLLoss, LikelihoodLoss, PoissonNLLLoss
-from fusednll.parameters import Exp, Sigmoid, Softplus, chunk, unbind
+from fusednll.parameters import Exp, Sigmoid, Softmax, Softplus, chunk, unbind
 
 __all__ = [
+    "Affine",
     "Categorical",
+    "Censored",
     "Exp",
     "Exponential",
     "Gamma",
@@ -32,14 +38,18 @@ __all__ = [
     "Joint",
     "Laplace",
     "LikelihoodLoss",
+    "Mixture",
     "NegativeBinomial",
     "Normal",
     "Poisson",
+    "PoissonMultinomial",
     "PoissonNLLLoss",
     "Sigmoid",
+    "Softmax",
     "Softplus",
     "StudentT",
     "VonMises",
+    "ZeroInflated",
     "backend",
     "calibration_curve",
     "calibration_error",

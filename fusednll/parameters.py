@@ -7,13 +7,13 @@ from typing import Any, ClassVar, TypeAlias
 
 from torch import Tensor
 
-from fusednll.core.arguments import as_number, require_tensor
+from fusednll.core.arguments import as_dim, as_number, require_tensor
 from fusednll.distributions import heads
 from fusednll.distributions.arithmetic import NotATensor
 from fusednll.distributions.containers import as_pytree
 from fusednll.distributions.heads import Part, chunk, unbind
 
-__all__ = ["Exp", "Link", "Parameter", "Part", "Sigmoid", "Softplus", "chunk", "unbind"]
+__all__ = ["Exp", "Link", "Parameter", "Part", "Sigmoid", "Softmax", "Softplus", "chunk", "unbind"]
 
 
 @dataclass(eq=False, repr=False, init=False)
@@ -38,26 +38,43 @@ class Link(NotATensor):
     def advice(self) -> str:
         return (
             f"{type(self).__name__} is not a Tensor, and only a distribution's parameter can be one. Write "
-            f"{self._in_torch} + floor, or take the distribution's attribute, which has the link applied"
+            f"{self._in_torch}, or take the distribution's attribute, which has the link applied"
         )
 
 
 class Exp(Link):
     """`exp(raw) + floor`"""
 
-    name, _in_torch = "exp", "raw.exp()"
+    name, _in_torch = "exp", "raw.exp() + floor"
 
 
 class Softplus(Link):
     """`log(1 + exp(raw)) + floor`"""
 
-    name, _in_torch = "softplus", "torch.nn.functional.softplus(raw)"
+    name, _in_torch = "softplus", "torch.nn.functional.softplus(raw) + floor"
 
 
 class Sigmoid(Link):
     """`1 / (1 + exp(-raw)) + floor`"""
 
-    name, _in_torch = "sigmoid", "raw.sigmoid()"
+    name, _in_torch = "sigmoid", "raw.sigmoid() + floor"
+
+
+@dataclass(eq=False, repr=False, init=False)
+class Softmax(Link):
+    """`exp(raw) / exp(raw).sum(dim)`. It normalises over dropped elements too, and has no floor."""
+
+    dim: int = -1  # Kept negative, so that it stays the same dimension as `raw` broadcasts.
+    floor: ClassVar[float] = 0.0  # type: ignore[misc]
+    name, _in_torch = "softmax", "raw.softmax(dim)"
+
+    def __init__(self, raw: Tensor | Part, dim: int = -1) -> None:
+        if type(raw) is not Part:
+            require_tensor(raw, "Softmax's raw value")
+        self.raw, self.dim = (
+            raw,
+            as_dim(dim, raw.rank if isinstance(raw, Part) else raw.ndim, "Softmax's raw value"),
+        )
 
 
 Parameter: TypeAlias = Tensor | float | Part | Link

@@ -1,6 +1,7 @@
 """Checks that the public functions share. Each error names the argument."""
 
 import numbers
+import operator
 
 from torch import Tensor
 
@@ -20,6 +21,17 @@ def as_number(value: object, name: str, expected: str = "a real number") -> floa
 
 def as_tensor_or_number(value: object, name: str) -> Tensor | float:
     return value if isinstance(value, Tensor) else as_number(value, name, "a Tensor or a real number")
+
+
+def as_dim(dim: object, rank: int, of: str) -> int:
+    """Counted from the end."""
+    try:
+        index: int = dim if type(dim) is int else operator.index(dim)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"dim must be an int, not {type(dim).__name__}") from None
+    if not -rank <= index < rank:
+        raise ValueError(f"dim must name one of the {rank} dimensions of {of}, not {index}")
+    return index if index < 0 else index - rank
 
 
 def require_reduction(reduction: object, complaint: str = "is not a valid value for reduction") -> None:

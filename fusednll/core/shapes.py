@@ -1,6 +1,7 @@
 """Broadcasting, for the checks that name the argument at fault. torch's own helper takes microseconds."""
 
 import torch
+from torch import Tensor
 
 
 def fits(shape: torch.Size, into: torch.Size) -> bool:
@@ -31,3 +32,13 @@ def covering(shapes: list[torch.Size]) -> torch.Size | None:
         else:
             return candidate
     return None
+
+
+def without_dim(shape: torch.Size, dim: int) -> torch.Size:
+    """`dim` is negative. A shape that is too short to have it stays as it is."""
+    return torch.Size([shape[each] for each in range(-len(shape), 0) if each != dim])
+
+
+def with_dim(x: Tensor, dim: int) -> Tensor:
+    """With a size of 1 at the negative `dim`, unless broadcasting gives it that anyway."""
+    return x.unsqueeze(dim) if x.ndim >= -dim else x

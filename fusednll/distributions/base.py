@@ -7,16 +7,20 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
+from typing_extensions import Self
 
+from fusednll.backends import reference
+from fusednll.backends.reference.rows import log_softmax
 from fusednll.core.arguments import as_number
 from fusednll.core.call import Operand, Operands, Packing
 from fusednll.core.shapes import fits
 from fusednll.distributions.containers import Container
+from fusednll.distributions.fusion import normalised
 from fusednll.distributions.heads import Head, Part, pack
 from fusednll.distributions.predictive import Predictive
 from fusednll.engine.weighted import Options, weighted_loss
 from fusednll.families import FAMILIES
-from fusednll.parameters import Link, Parameter
+from fusednll.parameters import Link, Parameter, Softmax
 
 AnyDistribution = TypeVar("AnyDistribution", bound=Distribution)
 _LOG_PROB = Options(reduction="none", as_log_prob=True)
@@ -30,14 +34,15 @@ def copied(distribution: AnyDistribution, **changes: Any) -> AnyDistribution:
     return new
 
 
-class FusedDistribution(Container, Predictive, only_a_base=True):
+class Likelihood(Container, Predictive, only_a_base=True):
     """Holds its parameters as the engine takes them. Building one launches no kernel and checks no value."""
 
     _event_shape = torch.Size()
     _validate_args = False  # The kernels check the values as they read them.
     _has_parts = False
+    _softmaxes: tuple[tuple[int, int], ...] = ()  # The slot and the dimension of each Softmax.
 
-    def __init__(self, family: str, *parameters: Parameter | None) -> None:
+    def _hold(self, parameters: Sequence[Parameter | None]) -> None:
         # Distribution.__init__ would validate the values, and costs more than a small loss does.
         raws: list[Any] = []
         links, floors = [], []
@@ -45,6 +50,8 @@ class FusedDistribution(Container, Predictive, only_a_base=True):
             if isinstance(x, Link):
                 links.append(x.name)
                 floors.append(x.floor)
+                if type(x) is Softmax:
+                    self._softmaxes += ((len(raws), x.dim),)
                 x = x.raw
             else:
                 links.append("identity")
@@ -52,25 +59,94 @@ class FusedDistribution(Container, Predictive, only_a_base=True):
             if type(x) is Part:
                 self._has_parts = True
             elif x is None or not isinstance(x, Tensor):
-                x = _as_number(x, family, len(raws))
+                x = self._as_number(x, len(raws))
             raws.append(x)
-        self.family, self.raws, self.links, self.floors = family, tuple(raws), tuple(links), tuple(floors)
+        self.raws, self.links, self.floors = tuple(raws), tuple(links), tuple(floors)
 
-    def operands_for_loss(self) -> tuple[Operands, Packing | None]:
-        return pack(self.raws) if self._has_parts else (self.raws, None)
+    def _names(self) -> tuple[str, ...]:
+        """Of the parameters that it holds itself."""
+        raise NotImplementedError
+
+    def _as_number(self, parameter: object, slot: int) -> float | None:
+        return as_number(parameter, self._names()[slot], "a Tensor, a real number, or a link such as Exp")
 
     def _operands(self) -> list[Operand]:
         return [x.as_operand() if type(x) is Part else x for x in self.raws]
 
-    def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "FusedDistribution":
-        """The same family and links, on `change(tensor)` for each tensor."""
-        return copied(self, raws=tuple([change(x) if isinstance(x, Tensor) else x for x in self._operands()]))
-
     def _raw_parameters(self) -> list[tuple[Operand, str, float]]:
         return list(zip(self._operands(), self.links, self.floors, strict=True))
 
+    def _linked(
+        self, dtype: torch.dtype | None = None, device: torch.device | None = None
+    ) -> list[reference.Parameter]:
+        parameters = super()._linked(dtype, device)
+        for slot, dim in self._softmaxes:
+            parameters[slot] = reference.Parameter(log_softmax(parameters[slot].raw, dim), "exp", 0.0)
+        return parameters
+
     def _shapes(self) -> list[torch.Size]:
         return [x.shape for x in self.raws if isinstance(x, (Tensor, Part))]
+
+    def with_tensors(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """The same, on `change(tensor)` for each of its own tensors. A Softmax is normalised before that."""
+        raws, links = normalised(self._operands(), self.links, self._softmaxes, torch.float32)
+        raws = tuple([change(x) if isinstance(x, Tensor) else x for x in raws])
+        return copied(self, raws=raws, links=links, _softmaxes=())
+
+    def compute_loss(
+        self, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
+    ) -> Tensor:
+        """What `nll` gives."""
+        raise NotImplementedError
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Fused. Unlike `nll`, it broadcasts freely: (N, 1) against (K,) is what a mixture asks for."""
+        return self.compute_loss(value, None, None, _LOG_PROB)
+
+    def _described_parameters(self) -> list[str]:
+        dims = dict(self._softmaxes)
+        described = enumerate(zip(self._names(), self.raws, self.links, self.floors, strict=True))
+        return [
+            f"{name}={_describe(x, link, floor, dims.get(slot))}"
+            for slot, (name, x, link, floor) in described
+            if x is not None
+        ]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(self._described_parameters())})"
+
+
+class FusedDistribution(Likelihood, only_a_base=True):
+    """One family, with scalar outcomes."""
+
+    along = None
+
+    def __init__(self, family: str, *parameters: Parameter | None) -> None:
+        self.family = family
+        self._hold(parameters)
+
+    def _names(self) -> tuple[str, ...]:
+        return FAMILIES[self.family].parameters
+
+    def _as_number(self, parameter: object, slot: int) -> float | None:
+        family = FAMILIES[self.family]
+        name = family.parameters[slot]
+        if parameter is None and name in family.optional:
+            return None
+        number = super()._as_number(parameter, slot)
+        if (domain := family.domains.get(name)) is not None and domain.excludes(number):
+            raise ValueError(f"{name} must {domain.requirement}, but is {number}")
+        return number
+
+    def operands_for_loss(self) -> tuple[Operands, Packing | None]:
+        return pack(self.raws) if self._has_parts else (self.raws, None)
+
+    def compute_loss(
+        self, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
+    ) -> Tensor:
+        return weighted_loss(
+            self.with_tensors(lambda x: x) if self._softmaxes else self, target, mask, weight, options
+        )
 
     @property
     def _batch_shape(self) -> torch.Size:  # type: ignore[override]
@@ -85,20 +161,9 @@ class FusedDistribution(Container, Predictive, only_a_base=True):
         first, *others = self.raws  # Numbers have no shape, so one becomes a tensor.
         return copied(self, raws=(torch.tensor(first).expand(shape), *others))
 
-    def log_prob(self, value: Tensor) -> Tensor:
-        """Fused. Unlike `nll`, it broadcasts freely: (N, 1) against (K,) is what a mixture asks for."""
-        return weighted_loss(self, value, None, None, _LOG_PROB)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in (_from_first_release(**state) if "operands" in state else state).items():
             setattr(self, name, value)
-
-    def __repr__(self) -> str:
-        described = zip(FAMILIES[self.family].parameters, self.raws, self.links, self.floors, strict=True)
-        arguments = [
-            f"{name}={_describe(x, link, floor)}" for name, x, link, floor in described if x is not None
-        ]
-        return f"{type(self).__name__}({', '.join(arguments)})"
 
 
 def _from_first_release(operands: Operands, packing: Any, head: Tensor, **others: Any) -> dict[str, Any]:
@@ -112,19 +177,9 @@ def _from_first_release(operands: Operands, packing: Any, head: Tensor, **others
     return {**others, "raws": tuple(raws), "_has_parts": packing is not None}
 
 
-def _describe(raw: Operand | Part, link: str, floor: float) -> str:
+def _describe(raw: Operand | Part, link: str, floor: float, dim: int | None) -> str:
     text = str(raw.shape if isinstance(raw, Tensor | Part) else raw)
     if link == "identity":
         return text
-    return f"{link.capitalize()}({text}, floor={floor})" if floor else f"{link.capitalize()}({text})"
-
-
-def _as_number(parameter: object, family_name: str, slot: int) -> float | None:
-    family = FAMILIES[family_name]
-    name = family.parameters[slot]
-    if parameter is None and name in family.optional:
-        return None
-    number = as_number(parameter, name, "a Tensor, a real number, Exp or Softplus")
-    if (domain := family.domains.get(name)) is not None and domain.excludes(number):
-        raise ValueError(f"{name} must {domain.requirement}, but is {number}")
-    return number
+    further = f", dim={dim}" if dim is not None else f", floor={floor}" if floor else ""
+    return f"{link.capitalize()}({text}{further})"

@@ -71,6 +71,11 @@ class Part(NotATensor):
     def shape(self) -> torch.Size:
         return self.head.any_views()[self.index].shape
 
+    @property
+    def rank(self) -> int:
+        """Unlike `shape`, it cuts nothing."""
+        return self.head.tensor.ndim - (self.head.chunks is None)
+
     def as_operand(self) -> Tensor:
         """The view for the package's own arithmetic, which need not stop a later loss from being packed."""
         head = self.head

@@ -1,0 +1,45 @@
+"""Outcomes that are only known to lie beyond a bound."""
+
+# ruff: noqa: RUF012 (torch declares `arg_constraints` as a plain dict on the class)
+
+import math
+
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+from fusednll.distributions.wrapper_laws import CensoredLaw
+from fusednll.distributions.wrappers import Wrapper, refuse_link, require_scalar_outcomes
+from fusednll.parameters import Part
+
+
+class Censored(Wrapper, CensoredLaw):
+    """The distribution of `Y.clamp(lower, upper)`, where Y has the distribution `base`.
+
+    A target at or below `lower` costs -log P(Y <= lower), and one at or above `upper` -log P(Y >= upper).
+    The bounds may be infinite: survival data has `upper=torch.where(event, math.inf, time)`.
+    """
+
+    word, _stand_ins = "censored", {"lower": -math.inf, "upper": math.inf}
+    arg_constraints = {"lower": constraints.real, "upper": constraints.real}
+
+    def __init__(
+        self,
+        base: Distribution,
+        lower: Tensor | Part | float | None = None,
+        upper: Tensor | Part | float | None = None,
+    ) -> None:
+        require_scalar_outcomes(base, "Censored")
+        refuse_link(lower, "lower")
+        refuse_link(upper, "upper")
+        super().__init__(base, -math.inf if lower is None else lower, math.inf if upper is None else upper)
+        low, high = self.raws
+        if type(low) is float and type(high) is float and low > high:
+            raise ValueError(f"lower must not exceed upper, but they are {low} and {high}")
+
+    @property
+    def lower(self) -> Tensor:
+        return self._own(0)
+
+    @property
+    def upper(self) -> Tensor:
+        return self._own(1)

@@ -1,0 +1,80 @@
+"""A weighted choice among components of one family."""
+
+# ruff: noqa: RUF012 (torch declares `arg_constraints` as a plain dict on the class)
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+from typing_extensions import Self
+
+from fusednll.backends.reference.rows import log_softmax
+from fusednll.core.arguments import as_dim, require_tensor
+from fusednll.core.shapes import with_dim, without_dim
+from fusednll.distributions.wrapper_laws import MixtureLaw
+from fusednll.distributions.wrappers import Wrapper, refuse_link, require_distribution
+from fusednll.parameters import Part
+
+
+class Mixture(Wrapper, MixtureLaw):
+    """One of `components`, chosen with the probabilities `softmax(logits, dim)`.
+
+    The components' batch and `logits` broadcast to a shape with a dimension `dim` that the target lacks.
+    """
+
+    word, _stand_ins = "mixture", {"logits": 0.0}
+    arg_constraints = {"logits": constraints.real}
+
+    def __init__(self, components: Distribution, logits: Tensor | Part, dim: int = -1) -> None:
+        require_distribution(components, "components")
+        refuse_link(logits, "logits")
+        if type(logits) is not Part:
+            require_tensor(logits, "logits")
+        super().__init__(components, logits)
+        rank = logits.rank if isinstance(logits, Part) else logits.ndim
+        if not (type(dim) is int and -rank <= dim < 0):  # A batch's shape takes microseconds to find.
+            dim = as_dim(dim, max(rank, len(components.batch_shape)), "the components and logits")
+        self.dim = dim
+
+    @property
+    def components(self) -> Distribution:
+        return self.base
+
+    @property
+    def logits(self) -> Tensor:
+        """The logarithms of `probs`."""
+        return self.log_weights()
+
+    @property
+    def probs(self) -> Tensor:
+        """The components' weights, which add up to 1 along `dim`."""
+        return self.logits.exp()
+
+    def log_weights(self, dtype: torch.dtype | None = None, device: torch.device | None = None) -> Tensor:
+        """It has an entry for each component, even where the logits were broadcast along `dim`."""
+        logits = self._linked(dtype, device)[0].raw
+        along = (self._components_shape()[self.dim], *[1] * (-1 - self.dim))
+        return log_softmax(logits.expand(torch.broadcast_shapes(logits.shape, along)), self.dim)
+
+    def _components_shape(self) -> torch.Size:
+        return super()._batch_shape
+
+    @property
+    def _batch_shape(self) -> torch.Size:  # type: ignore[override]
+        return without_dim(self._components_shape(), self.dim)
+
+    @property
+    def _event_shape(self) -> torch.Size:  # type: ignore[override]
+        return self.base.event_shape
+
+    def _base_shape(self, batch_shape: torch.Size) -> torch.Size:
+        sizes = list(batch_shape)
+        sizes.insert(len(sizes) + self.dim + 1, self._components_shape()[self.dim])
+        return torch.Size(sizes)
+
+    def with_stand_ins(self, used: Tensor, of_base: Callable[[Distribution, Tensor], Distribution]) -> Self:
+        return super().with_stand_ins(with_dim(used, self.dim), of_base)
+
+    def _described_parameters(self) -> list[str]:
+        return [*super()._described_parameters(), f"dim={self.dim}"]

@@ -1,0 +1,147 @@
+"""Distributions that are made of another: what they share, and the two simplest."""
+
+# ruff: noqa: RUF012 (torch declares `arg_constraints` as a plain dict on the class)
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch import distributions as torchs
+from torch.distributions import Distribution, constraints
+from typing_extensions import Self
+
+from fusednll.core.shapes import fits
+from fusednll.distributions.base import Likelihood, copied
+from fusednll.distributions.wrapper_laws import AffineLaw, ZeroInflatedLaw
+from fusednll.parameters import Link, Parameter, Part
+
+
+class Wrapper(Likelihood, only_a_base=True):
+    """Holds `base` as it was given: ours, torch's or any other. `raws` are only the wrapper's own."""
+
+    word: ClassVar[str]  # What it adds to the name of its base's family.
+    _stand_ins: ClassVar[dict[str, float]]  # Its own parameters, and what a dropped element's become.
+
+    def __init__(self, base: Distribution, *parameters: Parameter) -> None:
+        self.base = base
+        self._hold(parameters)
+
+    def _names(self) -> tuple[str, ...]:
+        return tuple(self._stand_ins)
+
+    def _own(self, slot: int) -> Tensor:
+        """A parameter with its link applied. Not cached: optimisers edit parameters in place."""
+        return self._linked()[slot].value
+
+    @property
+    def _batch_shape(self) -> torch.Size:  # type: ignore[override]
+        return torch.broadcast_shapes(self.base.batch_shape, *self._shapes())
+
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:
+        shape = torch.Size(batch_shape)
+        if not fits(self.batch_shape, shape):
+            raise ValueError(f"cannot expand {tuple(self.batch_shape)} to a batch_shape of {tuple(shape)}")
+        return copied(self, base=self.base.expand(self._base_shape(shape)))
+
+    def _base_shape(self, batch_shape: torch.Size) -> torch.Size:
+        return batch_shape
+
+    def with_stand_ins(self, used: Tensor, of_base: Callable[[Distribution, Tensor], Distribution]) -> Self:
+        """A copy with harmless parameters where not `used`, which broadcasts with the batch.
+
+        `of_base(base, used)` does the same for the base.
+        """
+        own = self.with_tensors(lambda x: x)
+        raws = [
+            torch.where(used, x, stand_in) if isinstance(x, Tensor) else x
+            for x, stand_in in zip(own.raws, self._stand_ins.values(), strict=True)
+        ]
+        return copied(own, raws=tuple(raws), base=of_base(self.base, used))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join([repr(self.base), *self._described_parameters()])})"
+
+
+def require_distribution(base: object, name: str) -> None:
+    if not isinstance(base, Distribution):
+        raise TypeError(f"{name} must be a Distribution, not {type(base).__name__}")
+
+
+def require_scalar_outcomes(base: Distribution, wrapper: str) -> None:
+    require_distribution(base, "base")
+    if base.event_shape:
+        raise ValueError(
+            f"{wrapper} needs a base with scalar outcomes, but its event_shape is {tuple(base.event_shape)}. "
+            "Put Independent around the wrapper, not inside it"
+        )
+
+
+def refuse_link(parameter: object, name: str) -> None:
+    if isinstance(parameter, Link):
+        raise TypeError(f"{name} takes no link, but got {type(parameter).__name__}: pass its raw value")
+
+
+def has_atoms(distribution: Distribution) -> bool:
+    """Whether some outcomes have a probability of their own, where others would have a density."""
+    if isinstance(distribution, Wrapper):
+        return distribution.word in ("zero_inflated", "censored") or has_atoms(distribution.base)
+    if isinstance(distribution, torchs.TransformedDistribution):  # Its support is the last transform's range.
+        return has_atoms(distribution.base_dist)
+    if isinstance(distribution, torchs.MixtureSameFamily):
+        return has_atoms(distribution.component_distribution)
+    try:
+        support = distribution.support
+        return support is not None and support.is_discrete
+    except NotImplementedError:
+        return False
+
+
+class ZeroInflated(Wrapper, ZeroInflatedLaw):
+    """An extra 0 with probability `sigmoid(logits)`.
+
+    A base of counts may give 0 too. For a continuous one it is a hurdle, and the base never sees a 0.
+    """
+
+    word, _stand_ins = "zero_inflated", {"logits": 0.0}
+    arg_constraints = {"logits": constraints.real}
+
+    def __init__(self, base: Distribution, logits: Tensor | Part | float) -> None:
+        require_scalar_outcomes(base, "ZeroInflated")
+        refuse_link(logits, "logits")
+        super().__init__(base, logits)
+
+    @property
+    def logits(self) -> Tensor:
+        return self._own(0)
+
+    @property
+    def probs(self) -> Tensor:
+        """Of the extra 0."""
+        return self.logits.sigmoid()
+
+
+class Affine(Wrapper, AffineLaw):
+    """The distribution of `loc + scale * Y`, where Y has the continuous `base`. `scale` may be negative."""
+
+    word, _stand_ins = "affine", {"loc": 0.0, "scale": 1.0}
+    arg_constraints = {"loc": constraints.real, "scale": constraints.real}
+
+    def __init__(self, base: Distribution, loc: Parameter = 0.0, scale: Parameter = 1.0) -> None:
+        require_scalar_outcomes(base, "Affine")
+        if has_atoms(base):
+            raise ValueError(
+                f"Affine needs a continuous base, but some outcomes of {type(base).__name__} have a "
+                "probability of their own. Put ZeroInflated and Censored around Affine, not inside it"
+            )
+        super().__init__(base, loc, scale)
+        if type(self.raws[1]) is float and self.raws[1] == 0:
+            raise ValueError("scale must not be 0")
+
+    @property
+    def loc(self) -> Tensor:
+        return self._own(0)
+
+    @property
+    def scale(self) -> Tensor:
+        return self._own(1)
