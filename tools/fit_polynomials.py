@@ -14,7 +14,7 @@ from numpy.polynomial.chebyshev import poly2cheb
 
 HEADER = Path(__file__).parents[1] / "csrc" / "math" / "coefficients.h"
 EPSILON = {"float": 2.0**-23, "double": 2.0**-52}
-BESSEL_PIVOT = 4
+BESSEL_PIVOT = HAZARD_PIVOT = 4
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,13 @@ def bessel_ratio(x: mp.mpf) -> mp.mpf:
     return x * (1 - mp.besseli(1, k) / mp.besseli(0, k))
 
 
+def hazard(x: mp.mpf) -> mp.mpf:
+    z = HAZARD_PIVOT * (x - 1)
+    if z > 1e6:  # The difference would cancel.
+        return x * (1 / z - 2 / z**3 + 10 / z**5)
+    return x * (mp.npdf(z) / mp.ncdf(-z) - z)
+
+
 CENTRED = (-1.0, 1.0)
 FITS = [
     Fit("Exp", "(exp(r) - 1 - r) / r^2", lambda r: (mp.expm1(r) - r) / r**2, (-0.3467, 0.3466), 2),
@@ -78,6 +85,14 @@ FITS = [
         True,
     ),
     Fit("BesselRatio", "x (1 - I1(k) / I0(k)) of the same", of_reciprocal(bessel_ratio), CENTRED, 1, True),
+    Fit(
+        "Hazard",
+        "x (the normal hazard at z, less z) of 2/x - 1, x = 1 + z/4",
+        of_reciprocal(hazard),
+        CENTRED,
+        0.5,
+    ),
+    Fit("Erf", "erf(x) / x of x^2", lambda s: mp.erf(mp.sqrt(s)) / mp.sqrt(s), (0, 1), 0.5),
 ]
 
 

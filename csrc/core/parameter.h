@@ -24,7 +24,7 @@ struct Parameter {
         value(raw),
         slope(1),
         link(linking),
-        is_linked(link.is_exp || link.is_softplus),
+        is_linked(link.is_exp || link.is_softplus || link.is_sigmoid),
         is_exp_of_raw(link.is_exp && !link.has_floor),
         memo(terms) {
     if (!is_linked) return;

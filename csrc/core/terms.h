@@ -16,8 +16,8 @@ FUSEDNLL_INLINE Parameter<V> link_parameter(const Formula& formula, int i, V raw
   if (F::kDropIn) return {raw, {}, memo};
   const Link link = formula.links[i];
   return {raw,
-          {link == Link::kExp, link == Link::kSoftplus, formula.has_floor(i), formula.has_small_floor(i),
-           formula.floors[i]},
+          {link == Link::kExp, link == Link::kSoftplus, link == Link::kSigmoid, formula.has_floor(i),
+           formula.has_small_floor(i), formula.floors[i]},
           memo};
 }
 

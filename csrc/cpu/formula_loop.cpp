@@ -79,8 +79,8 @@ __attribute__((noinline)) TileResult any_tile(const Launch& launch, const TileSt
   return fast_tile<F, T, kHasTerms>(launch, streams, count, launch.formula, streams);
 }
 
-// Most calls have no option, no optional parameter, no link on a location, and want no gradient in the
-// target. Knowing so frees registers in the loop. This makes a Formula one of those.
+// Most calls have no option, no optional parameter, no link on a location, no sigmoid, and want no gradient
+// in the target. Knowing so frees registers in the loop. This makes a Formula one of those.
 template <class F>
 FUSEDNLL_INLINE Formula made_plain(Formula formula) {
   constexpr int kTarget = F::kParameters, kLast = kTarget - 1;
@@ -89,6 +89,7 @@ FUSEDNLL_INLINE Formula made_plain(Formula formula) {
   FUSEDNLL_UNROLL
   for (int i = 0; i < F::kParameters; ++i) {
     if (!F::domain(i).has_low() || (F::kLastIsOptional && i == kLast)) formula.links[i] = Link::kIdentity;
+    if (formula.links[i] > Link::kSoftplus) formula.links[i] = Link::kSoftplus;
   }
   if (F::kLastIsOptional) {
     formula.sources &= ~(1u << kLast);

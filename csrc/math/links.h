@@ -15,6 +15,7 @@ template <class V>
 struct Linking {
   bool is_exp;
   bool is_softplus;
+  bool is_sigmoid;
   bool has_floor;
   bool has_small_floor;
   double floor;
@@ -28,6 +29,14 @@ struct Linked {
 };
 
 template <class V>
+FUSEDNLL_INLINE Linked<V> sigmoid(V raw) {
+  const V e = exp(-abs(raw));
+  const V larger = reciprocal(1 + e);
+  const V smaller = e * larger;
+  return Linked<V>{select(raw < 0, smaller, larger), smaller * larger};
+}
+
+template <class V>
 FUSEDNLL_INLINE Linked<V> linked(V raw, Linking<V> link) {
   V bare{}, slope{};
   if (link.is_exp) {
@@ -39,8 +48,14 @@ FUSEDNLL_INLINE Linked<V> linked(V raw, Linking<V> link) {
       bare = soft.value;
       slope = soft.slope;
     } else {
-      bare = raw;
-      slope = 1;
+      if (link.is_sigmoid) {
+        const Linked<V> share = sigmoid(raw);
+        bare = share.value;
+        slope = share.slope;
+      } else {
+        bare = raw;
+        slope = 1;
+      }
     }
   }
   return Linked<V>{link.has_floor ? bare + V(link.floor) : bare, slope};
@@ -54,15 +69,28 @@ FUSEDNLL_SELDOM Linked<V> log_above_small_floor(V raw, V value, Linking<V> link)
     log_bare = raw;
     log_slope = 1;
   } else {
-    const V bare = value - V(link.floor);
-    const auto is_exp = raw < -40;
-    log_bare = select(is_exp, raw, quick_log(bare));
-    log_slope = select(is_exp, 1, softplus(raw).slope / bare);
+    if (link.is_sigmoid) {
+      const Softplus<V> opposite = softplus(-raw);
+      log_bare = -opposite.value;
+      log_slope = opposite.slope;
+    } else {
+      const V bare = value - V(link.floor);
+      const auto is_exp = raw < -40;
+      log_bare = select(is_exp, raw, quick_log(bare));
+      log_slope = select(is_exp, 1, softplus(raw).slope / bare);
+    }
   }
   const V log_floor = log_of_double<V>(link.floor);
   const V lead = log_bare - log_floor;
   return Linked<V>{at_least(log_bare, log_floor) + softplus(-abs(lead)).value,
                    log_slope * softplus(lead).slope};
+}
+
+// Not from the value alone, which has lost its distance from 1.
+template <class V>
+FUSEDNLL_INLINE V log_of_sigmoid(V raw, V value, Linking<V> link) {
+  const Softplus<V> opposite = softplus(-raw);
+  return link.has_floor ? log1p(V(link.floor) - opposite.slope, value).value : -opposite.value;
 }
 
 template <class V>
@@ -71,15 +99,19 @@ FUSEDNLL_INLINE V linked_log(V raw, V value, Linking<V> link) {
   if (link.has_small_floor) {
     result = log_above_small_floor(raw, value, link).value;
   } else {
-    const V plain = quick_log(value, link.is_exp || link.is_softplus);
-    if (link.is_exp) {
-      // Wherever the parameter may under- or overflow, it is exp(raw).
-      result = link.has_floor ? select(value > V::kHuge, raw, plain) : raw;
+    if (link.is_sigmoid) {
+      result = log_of_sigmoid(raw, value, link);
     } else {
-      if (link.is_softplus && !link.has_floor) {
-        result = select(raw < -40, raw, plain);
+      const V plain = quick_log(value, link.is_exp || link.is_softplus);
+      if (link.is_exp) {
+        // Wherever the parameter may under- or overflow, it is exp(raw).
+        result = link.has_floor ? select(value > V::kHuge, raw, plain) : raw;
       } else {
-        result = plain;
+        if (link.is_softplus && !link.has_floor) {
+          result = select(raw < -40, raw, plain);
+        } else {
+          result = plain;
+        }
       }
     }
   }
@@ -96,7 +128,7 @@ FUSEDNLL_INLINE V linked_log_slope(V raw, V value, V slope_over_value, Linking<V
       // Wherever the parameter may under- or overflow, it is exp(raw).
       result = link.has_floor ? select(value > V::kHuge, 1, slope_over_value) : 1;
     } else {
-      if (link.is_softplus && !link.has_floor) {
+      if ((link.is_softplus || link.is_sigmoid) && !link.has_floor) {
         result = select(raw < -40, 1, slope_over_value);
       } else {
         result = slope_over_value;
@@ -118,9 +150,12 @@ template <class V>
 FUSEDNLL_SELDOM WideParameter<V> widened(V raw, V value, V slope, Linking<V> link) {
   const Wide<V> as_is = wide(value);
   WideParameter<V> result{};
-  if (link.is_exp || link.is_softplus) {
+  if ((link.is_exp || link.is_softplus) || link.is_sigmoid) {
     const Wide<V> restored = select_wide(out_of_range(value), wide_exp(linked_log(raw, value, link)), as_is);
-    const Wide<V> log_slope = wide(linked_log_slope(raw, value, slope / value, link));
+    const Wide<V> unsaturated = wide(linked_log_slope(raw, value, slope / value, link));
+    // A sigmoid's slope underflows at its upper end too.
+    const Wide<V> log_slope =
+        link.is_sigmoid ? select_wide(-raw < -40, wide_exp(-raw) / as_is, unsaturated) : unsaturated;
     result = WideParameter<V>{restored, restored * log_slope, log_slope};
   } else {
     result = WideParameter<V>{as_is, Wide<V>{1, 0}, Wide<V>{1, 0} / as_is};

@@ -1,6 +1,6 @@
 // Written by tools/write_headers.py from fusednll/formulas/mathematics/logarithms.py. Edit that, not this.
 //
-// log(1 + x) and softplus, without cancellation.
+// log(1 + x), exp(x) - 1 and softplus, without cancellation.
 #pragma once
 
 #include "math/elementary.h"
@@ -29,6 +29,12 @@ FUSEDNLL_INLINE Log1p<V> log1p(V x, V one_plus_x) {
   const V curve = f * f * polynomial<polynomials::Log>(f);
   const V value = fma(select(near_zero, 0, parts.exponent), kLog2, f - curve);
   return Log1p<V>{value, select(near_zero, curve, x - value)};
+}
+
+// exp(x) - 1, for a caller that has exp(x).
+template <class V>
+FUSEDNLL_INLINE V expm1(V x, V exp_x) {
+  return select(abs(x) < kLog2 / 2, fma(x * x, polynomial<polynomials::Exp>(x), x), exp_x - 1);
 }
 
 // log(1 + exp x) and its derivative, the logistic function.

@@ -70,7 +70,10 @@ FUSEDNLL_SELDOM Wide<V> operator-(Wide<V> a, Wide<V> b) {
 template <class V>
 FUSEDNLL_SELDOM Wide<V> wide_exp(V x) {
   const V octaves = x * (1 / kLog2);
-  const V exponent = round(octaves);
+  // A large number is whole already. An infinite one leaves a factor of 0 or infinity.
+  const V size = abs(octaves);
+  const V exponent =
+      select(size < V::Lane::kIntegerStep / 2, round(octaves), select(size <= V::kHuge, octaves, 0));
   return Wide<V>{exp((octaves - exponent) * kLog2), exponent};
 }
 

@@ -33,6 +33,7 @@ class Parameter:
         self._link = links.Linking(
             make(Flag, "has_link", detail=(slot, "exp")),
             make(Flag, "has_link", detail=(slot, "softplus")),
+            make(Flag, "has_link", detail=(slot, "sigmoid")),
             make(Flag, "has_floor", detail=slot),
             make(Flag, "has_small_floor", detail=slot),
             make(Double, "floor", detail=slot),
@@ -40,7 +41,9 @@ class Parameter:
         self._linked = links.linked(self._raw, self._link)
         # Off for an optional parameter that was left out, whose value is 1.
         self.is_present = make(Flag, "is_present", detail=slot)
-        self.is_linked = self._member("is_linked", self._link.is_exp | self._link.is_softplus)
+        self.is_linked = self._member(
+            "is_linked", self._link.is_exp | self._link.is_softplus | self._link.is_sigmoid
+        )
         self.is_exp_of_raw = self._member("is_exp_of_raw", self._link.is_exp & ~self._link.has_floor)
 
     def _member(self, name: str, definition: Expression) -> Any:

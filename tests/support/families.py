@@ -10,6 +10,7 @@ LINKS = {
     "identity": lambda x: x,
     "exp": fn.Exp,
     "softplus": fn.Softplus,
+    "sigmoid": fn.Sigmoid,
     "floored": lambda x: fn.Softplus(x, 0.2),
 }
 

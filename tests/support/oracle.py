@@ -6,7 +6,12 @@ import math
 import mpmath as mp
 import torch
 
-LINKS = {None: lambda h: h, "Exp": mp.exp, "Softplus": lambda h: mp.log1p(mp.exp(h))}
+LINKS = {
+    None: lambda h: h,
+    "Exp": mp.exp,
+    "Softplus": lambda h: mp.log1p(mp.exp(h)),
+    "Sigmoid": lambda h: 1 / (1 + mp.exp(-h)),
+}
 
 
 def xlogy(x, y):

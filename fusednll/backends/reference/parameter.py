@@ -1,6 +1,7 @@
 """A parameter and its link, in plain torch."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,20 +10,31 @@ from torch.nn.functional import softplus
 from fusednll.backends.reference.wide import Wide, exponent_near, scaled, step
 
 
+def _sigmoid(x: Tensor) -> Tensor:
+    """The derivative of torch's is s (1 - s), which cancels as s nears 1."""
+    smaller = torch.where(x > 0, -x, x).sigmoid()
+    return torch.where(x > 0, 1 - smaller, smaller)
+
+
+_LINKS: dict[str, Callable[[Tensor], Tensor]] = {
+    "exp": lambda x: x.exp(),
+    "softplus": lambda x: softplus(x, threshold=40),
+    "sigmoid": _sigmoid,
+}
+
+
 class Parameter:
     """Only `value` under- or overflows with the link. The methods cost little more, so they can be traced."""
 
     def __init__(self, raw: Tensor, link: str, floor: float) -> None:
         self.raw, self.link, self.floor = raw, link, floor
-        self.stays_in_range = link == "identity" or (
-            link == "softplus" and floor > math.exp(-step(raw.dtype))
-        )
+        self.stays_in_range = link == "identity" or (link != "exp" and floor > math.exp(-step(raw.dtype)))
 
     @property
     def value(self) -> Tensor:
         if self.link == "identity":
             return self.raw
-        return (self.raw.exp() if self.link == "exp" else softplus(self.raw, threshold=40)) + self.floor
+        return _LINKS[self.link](self.raw) + self.floor
 
     def wide(self) -> Wide:
         if self.stays_in_range:
@@ -31,10 +43,10 @@ class Parameter:
         exponent = exponent_near(raw, log_floor)
         if self.link == "exp":
             mantissa = (raw - exponent).exp()
-        else:  # Where it is scaled, softplus must still see a value at which it equals exp.
+        else:  # Where it is scaled, the link must still see a value at which it equals exp.
             exponent, lowered = exponent.clamp(max=0), step(raw.dtype)
             is_low = (exponent < 0).to(raw.dtype)
-            mantissa = softplus(raw - exponent - lowered * is_low, threshold=40)
+            mantissa = _LINKS[self.link](raw - exponent - lowered * is_low)
             mantissa = mantissa * (1 + math.expm1(lowered) * is_low)
         if self.floor:  # In two steps, since the floor itself may be out of the dtype's range.
             whole = math.trunc(log_floor / 2)
@@ -47,6 +59,10 @@ class Parameter:
         """Where `unused`, a value of 0 gives 0, so that a zero coefficient leaves no NaN in a derivative."""
         if self.link == "exp" and self.floor == 0:
             return self.raw
+        if self.link == "sigmoid":
+            # Near 1, the value has lost its distance from 1.
+            near_one = (self.floor - _sigmoid(-self.raw.clamp(min=0))).log1p()
+            return torch.where(self.raw > 0, near_one, self.wide().log())
         if not self.stays_in_range:
             wide = self.wide()
             return wide.mantissa.log() + wide.exponent

@@ -68,6 +68,7 @@ _REPLACEMENTS: dict[str, Callable[..., Tensor]] = {
     "log1p": _log1p,
     "expm1": _expm1,
     "softplus": _softplus,
+    "sigmoid": lambda x: (-_softplus(-x)).exp(),  # onnxruntime's own is only right absolutely.
     "lgamma": _lgamma,
     "special_i0e": _i0e,
     "special_i0": lambda x: _i0e(x) * x.exp(),

@@ -2,7 +2,7 @@
 
 from fusednll.formulas.expression import Double, Flag, Record, Value
 from fusednll.formulas.functions import function
-from fusednll.formulas.mathematics.logarithms import softplus
+from fusednll.formulas.mathematics.logarithms import log1p, softplus
 from fusednll.formulas.mathematics.ranges import out_of_range
 from fusednll.formulas.mathematics.wide import ONE, Wide, select_wide, wide, wide_exp
 from fusednll.formulas.operations import (
@@ -16,8 +16,8 @@ from fusednll.formulas.operations import (
     select,
 )
 
-# Below this, softplus is exp even in float64.
-_SOFTPLUS_IS_EXP = -40
+# Below this, softplus and the sigmoid are exp even in float64.
+_IS_EXP_BELOW = -40
 
 
 class Linking(Record):
@@ -25,6 +25,7 @@ class Linking(Record):
 
     is_exp: Flag
     is_softplus: Flag
+    is_sigmoid: Flag
     has_floor: Flag
     has_small_floor: Flag
     floor: Double
@@ -38,10 +39,24 @@ class Linked(Record):
 
 
 @function()
+def sigmoid(raw: Value) -> Linked:
+    e = exp(-abs(raw))
+    larger = 1 / (1 + e)
+    smaller = e * larger
+    return Linked(select(raw < 0, smaller, larger), smaller * larger)
+
+
+@function()
 def linked(raw: Value, link: Linking) -> Linked:
-    power, soft = exp(raw), softplus(raw)
+    power, soft, share = exp(raw), softplus(raw), sigmoid(raw)
     bare, slope = branch(
-        link.is_exp, (power, power), branch(link.is_softplus, (soft.value, soft.slope), (raw, 1))
+        link.is_exp,
+        (power, power),
+        branch(
+            link.is_softplus,
+            (soft.value, soft.slope),
+            branch(link.is_sigmoid, (share.value, share.slope), (raw, 1)),
+        ),
     )
     return Linked(branch(link.has_floor, bare + rounded(link.floor), bare), slope)
 
@@ -49,11 +64,15 @@ def linked(raw: Value, link: Linking) -> Linked:
 @function(seldom=True)
 def log_above_small_floor(raw: Value, value: Value, link: Linking) -> Linked:
     """Adds the floor in logarithms."""
-    bare, is_exp = value - rounded(link.floor), raw < _SOFTPLUS_IS_EXP
+    bare, is_exp, opposite = value - rounded(link.floor), raw < _IS_EXP_BELOW, softplus(-raw)
     log_bare, log_slope = branch(
         link.is_exp,
         (raw, 1),
-        (select(is_exp, raw, quick_log(bare)), select(is_exp, 1, softplus(raw).slope / bare)),
+        branch(
+            link.is_sigmoid,
+            (-opposite.value, opposite.slope),
+            (select(is_exp, raw, quick_log(bare)), select(is_exp, 1, softplus(raw).slope / bare)),
+        ),
     )
     log_floor = log_of_double(link.floor)
     lead = log_bare - log_floor
@@ -62,11 +81,20 @@ def log_above_small_floor(raw: Value, value: Value, link: Linking) -> Linked:
     )
 
 
-def _unless_exp(raw: Value, value: Value, link: Linking, of_exp: Value | float, general: Value) -> Value:
+def _unless_exp(
+    raw: Value, value: Value, link: Linking, of_exp: Value | float, general: Value, may_underflow: Flag
+) -> Value:
     # Wherever the parameter may under- or overflow, it is exp(raw).
     with_exp = branch(link.has_floor, select(value > HUGE, of_exp, general), of_exp)
-    with_softplus = select(raw < _SOFTPLUS_IS_EXP, of_exp, general)
-    return branch(link.is_exp, with_exp, branch(link.is_softplus & ~link.has_floor, with_softplus, general))
+    with_others = select(raw < _IS_EXP_BELOW, of_exp, general)
+    return branch(link.is_exp, with_exp, branch(may_underflow & ~link.has_floor, with_others, general))
+
+
+@function()
+def log_of_sigmoid(raw: Value, value: Value, link: Linking) -> Value:
+    """Not from the value alone, which has lost its distance from 1."""
+    opposite = softplus(-raw)
+    return branch(link.has_floor, log1p(rounded(link.floor) - opposite.slope, value).value, -opposite.value)
 
 
 @function()
@@ -75,7 +103,11 @@ def linked_log(raw: Value, value: Value, link: Linking) -> Value:
     return branch(
         link.has_small_floor,
         log_above_small_floor(raw, value, link).value,
-        _unless_exp(raw, value, link, raw, plain),
+        branch(
+            link.is_sigmoid,
+            log_of_sigmoid(raw, value, link),
+            _unless_exp(raw, value, link, raw, plain, link.is_softplus),
+        ),
     )
 
 
@@ -84,7 +116,7 @@ def linked_log_slope(raw: Value, value: Value, slope_over_value: Value, link: Li
     return branch(
         link.has_small_floor,
         log_above_small_floor(raw, value, link).slope,
-        _unless_exp(raw, value, link, 1, slope_over_value),
+        _unless_exp(raw, value, link, 1, slope_over_value, link.is_softplus | link.is_sigmoid),
     )
 
 
@@ -100,9 +132,13 @@ class WideParameter(Record):
 def widened(raw: Value, value: Value, slope: Value, link: Linking) -> WideParameter:
     as_is = wide(value)
     restored = select_wide(out_of_range(value), wide_exp(linked_log(raw, value, link)), as_is)
-    log_slope = wide(linked_log_slope(raw, value, slope / value, link))
+    unsaturated = wide(linked_log_slope(raw, value, slope / value, link))
+    # A sigmoid's slope underflows at its upper end too.
+    log_slope = branch(
+        link.is_sigmoid, select_wide(-raw < _IS_EXP_BELOW, wide_exp(-raw) / as_is, unsaturated), unsaturated
+    )
     return branch(
-        link.is_exp | link.is_softplus,
+        link.is_exp | link.is_softplus | link.is_sigmoid,
         WideParameter(restored, restored * log_slope, log_slope),
         WideParameter(as_is, ONE, ONE / as_is),
     )

@@ -1,4 +1,4 @@
-"""log(1 + x) and softplus, without cancellation."""
+"""log(1 + x), exp(x) - 1 and softplus, without cancellation."""
 
 from fusednll.formulas.expression import Mask, Record, Value
 from fusednll.formulas.functions import function
@@ -42,6 +42,12 @@ def log1p(x: Value, one_plus_x: Value) -> Log1p:
     curve = f * f * polynomial("Log", f)
     value = fma(select(near_zero, 0, parts.exponent), LOG_2, f - curve)
     return Log1p(value, select(near_zero, curve, x - value))
+
+
+@function()
+def expm1(x: Value, exp_x: Value) -> Value:
+    """exp(x) - 1, for a caller that has exp(x)."""
+    return select(abs(x) < LOG_2 / 2, fma(x * x, polynomial("Exp", x), x), exp_x - 1)
 
 
 class Softplus(Record):

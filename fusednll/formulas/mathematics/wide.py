@@ -10,6 +10,7 @@ from fusednll.formulas.mathematics.logarithms import is_near_zero
 from fusednll.formulas.mathematics.ranges import xmul
 from fusednll.formulas.operations import (
     HUGE,
+    INTEGER_STEP,
     LOG_2,
     MAX_EXPONENT,
     at_least,
@@ -97,7 +98,9 @@ def subtract(a: Wide, b: Wide) -> Wide:
 @function(seldom=True)
 def wide_exp(x: Value) -> Wide:
     octaves = x * (1 / LOG_2)
-    exponent = nearest_integer(octaves)
+    # A large number is whole already. An infinite one leaves a factor of 0 or infinity.
+    size = abs(octaves)
+    exponent = select(size < INTEGER_STEP / 2, nearest_integer(octaves), select(size <= HUGE, octaves, 0))
     return Wide(exp((octaves - exponent) * LOG_2), exponent)
 
 
