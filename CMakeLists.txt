@@ -16,7 +16,13 @@ include_directories(${CMAKE_CURRENT_SOURCE_DIR}/csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-Wall;-Wno-psabi>")
 
 # What turns a problem into GPU launches. It needs no Python, so a build step can use it too.
-add_library(gpu_launches OBJECT csrc/gpu/blocks.cpp csrc/gpu/launch.cpp csrc/gpu/operands.cpp csrc/plan/matrices.cpp)
+add_library(gpu_launches OBJECT
+  csrc/gpu/blocks.cpp
+  csrc/gpu/launch.cpp
+  csrc/gpu/operands.cpp
+  csrc/plan/matrices.cpp
+  csrc/plan/passes.cpp
+  csrc/plan/program.cpp)
 add_subdirectory(csrc/cuda)
 
 pybind11_add_module(_native NO_EXTRAS
@@ -24,6 +30,7 @@ pybind11_add_module(_native NO_EXTRAS
   csrc/gpu/backend.cpp
   csrc/gpu/bind.cpp
   csrc/gpu/driver.cpp
+  csrc/plan/registry.cpp
   csrc/plan/schedule.cpp
   csrc/plan/shapes.cpp
   csrc/python/cpu_backend.cpp
@@ -34,6 +41,7 @@ pybind11_add_module(_native NO_EXTRAS
   csrc/python/module.cpp
   csrc/python/operators.cpp
   csrc/python/plan.cpp
+  csrc/python/programs.cpp
   csrc/python/tensor.cpp)
 target_link_libraries(_native PRIVATE gpu_launches OpenMP::OpenMP_CXX)
 

@@ -8,12 +8,38 @@ from torch import Tensor
 
 from fusednll.backends.gpu.kernels import Kernels
 from fusednll.core.call import Call, Gradients, Operands, Packing
+from fusednll.programs.builder import Step as DeclaredStep
 
+MAX_PARAMETERS: int
 MAX_SLOTS: int
+MAX_STATISTICS: int
 WORDS: dict[str, int]  # The places of the words that every GPU kernel has.
-families: tuple[str, ...]
+families: tuple[str, ...]  # Those that were compiled in.
+stages: tuple[str, ...]
 polynomials: dict[str, tuple[tuple[float, ...], tuple[float, ...]]]  # For float32 and for float64.
 instruction_sets: tuple[str, ...]  # Those this processor has, best first.
+
+def family_number(name: str, /) -> int: ...
+def family_name(number: int, /) -> str: ...
+def define_program(
+    name: str, parameters: int, has_event: bool, steps: list[DeclaredStep], outputs: list[int], /
+) -> bool:
+    """False if it is too large."""
+
+class Step:
+    """As in csrc/core/program.h."""
+
+    kind: int
+    formula: FormulaKind
+    sources: list[int]
+    results: list[int]
+    floors: list[int]
+    is_outermost: int
+
+class Steps:
+    reads: int
+    outputs: list[int]
+    steps: list[Step]
 
 class Backend:
     is_asynchronous: bool

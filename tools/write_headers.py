@@ -1,4 +1,4 @@
-"""Writes the C++ of the formulas to csrc/families and csrc/math: `python tools/write_headers.py`."""
+"""Writes the C++ of the formulas to csrc/{families,stages,math}: `python tools/write_headers.py`."""
 
 import importlib
 import pkgutil
@@ -7,7 +7,9 @@ from pathlib import Path
 
 from fusednll.families import FAMILIES
 from fusednll.formulas import mathematics, origins
+from fusednll.formulas.stages import STAGES
 from fusednll.formulas.writers import cpp
+from fusednll.programs import stages
 
 CSRC = Path(__file__).parents[1] / "csrc"
 
@@ -20,6 +22,8 @@ def headers() -> dict[Path, str]:
             cpp.header_of(name): cpp.mathematics_header(importlib.import_module(name)) for name in modules
         }
         texts |= {f"families/{name}.h": cpp.family_header(family) for name, family in FAMILIES.items()}
+        texts |= {f"stages/{name}.h": cpp.stages_header(getattr(stages, name)) for name in stages.__all__}
+    texts["stages/all.h"] = cpp.stage_list(stages, STAGES.values())
     texts["families/all.h"] = cpp.family_list(FAMILIES.values())
     return {CSRC / path: text for path, text in texts.items()}
 

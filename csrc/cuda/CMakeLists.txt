@@ -5,7 +5,8 @@ set(built ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/backends/cuda/built)
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH csrc)
 
 file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${csrc}
-  ${csrc}/core/*.h ${csrc}/cuda/*.cuh ${csrc}/families/*.h ${csrc}/gpu/kind.h ${csrc}/math/*.h)
+  ${csrc}/core/*.h ${csrc}/cuda/*.cuh ${csrc}/families/*.h ${csrc}/gpu/kind.h ${csrc}/math/*.h
+  ${csrc}/stages/*.h)
 list(TRANSFORM headers PREPEND ${built}/include/ OUTPUT_VARIABLE products)
 foreach(header ${headers})
   add_custom_command(OUTPUT ${built}/include/${header} DEPENDS ${csrc}/${header} COMMENT "Copying ${header}"

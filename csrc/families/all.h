@@ -4,6 +4,9 @@
 #pragma once
 
 #include "core/family_list.h"
+#include "families/affine.h"
+#include "families/censored.h"
+#include "families/class_index.h"
 #include "families/exponential.h"
 #include "families/gamma.h"
 #include "families/gaussian_nll.h"
@@ -15,14 +18,19 @@
 #include "families/poisson.h"
 #include "families/poisson_nll_log_input.h"
 #include "families/poisson_nll_rate_input.h"
+#include "families/profile.h"
+#include "families/profile_total.h"
 #include "families/student_t.h"
 #include "families/von_mises.h"
+#include "families/zero_inflated.h"
 
 namespace fusednll {
 
-using Families = FamilyList<families::exponential, families::gamma, families::gaussian_nll, families::given,
-                            families::laplace, families::negative_binomial, families::normal_std,
-                            families::normal_var, families::poisson, families::poisson_nll_log_input,
-                            families::poisson_nll_rate_input, families::student_t, families::von_mises>;
+using Families =
+    FamilyList<families::affine, families::censored, families::class_index, families::exponential,
+               families::gamma, families::gaussian_nll, families::given, families::laplace,
+               families::negative_binomial, families::normal_std, families::normal_var, families::poisson,
+               families::poisson_nll_log_input, families::poisson_nll_rate_input, families::profile,
+               families::profile_total, families::student_t, families::von_mises, families::zero_inflated>;
 
 }  // namespace fusednll

@@ -97,9 +97,11 @@ bool Matrices::next(Matrix& matrix) {
   return true;
 }
 
-// The loss is summed over the reduced dimensions, and a gradient over those its input is broadcast along.
+// The loss is summed over the reduced dimensions, a gradient over those its input is broadcast along, and a
+// statistic along the row.
 Dims Matrices::summed_dims(int output) const {
   if (output == kLoss) return problem_.reduced & problem_.spanned;
+  if (output >= problem_.formula.slots.summand(0)) return problem_.along & problem_.spanned;
   Dims dims = 0;
   for (int dim = 0; dim < problem_.rank; ++dim)
     dims |= Dims(problem_.sources[input_of(output)].size(dim) == 1) << dim;

@@ -59,7 +59,7 @@ int64_t count(const Problem& problem, Dims dims);
 
 // What a mean multiplies its sums by, unless it has a denominator.
 inline double mean_scale(const Problem& problem) {
-  return problem.reduction == Reduction::kMean ? 1.0 / count(problem, problem.reduced) : 1.0;
+  return problem.reduction == Reduction::kMean ? 1.0 / count(problem, problem.reduced & ~problem.event) : 1.0;
 }
 
 // The innermost dimension that is longer than 1, if there is more than one element.

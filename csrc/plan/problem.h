@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/dtype.h"
-#include "core/formula.h"
+#include "plan/program.h"
 
 namespace fusednll {
 
@@ -27,7 +27,8 @@ struct Strided {
 };
 
 struct Problem {
-  Formula formula;  // Its `outputs` is left to each launch.
+  Formula formula;                   // Its `outputs` is left to each launch.
+  const Program* program = nullptr;  // Null for a plain family.
   Reduction reduction;
   bool drop_in;
   bool in_double;  // The compute type.
@@ -41,6 +42,8 @@ struct Problem {
   int order[kMaxRank];      // The dimensions, innermost in memory first.
   Dims reduced = 0;         // Those that the loss lacks.
   Dims spanned = 0;         // Those longer than 1.
+  Dims along = 0;           // The one that a row program's rows lie along.
+  Dims event = 0;           // The same if a row is one outcome: it is reduced, but a mean does not count it.
 };
 
 // The tensors to fill, aligned with the elements.

@@ -75,6 +75,21 @@ bool span_elements(Problem& problem, Dims reduced) {
   return true;
 }
 
+bool span_rows(Problem& problem, Dims along, Dims event) {
+  if (!along || along >> problem.rank) return false;
+  problem.along = along, problem.event = event;
+  const Slots slots = problem.formula.slots;
+  const int dim = __builtin_ctz(along);
+  Strided& position = problem.sources[slots.position()];
+  position.rank = dim + 1;
+  std::fill_n(position.sizes, position.rank, 1);
+  std::fill_n(position.strides, position.rank, 1);
+  problem.sources[slots.length()].value = position.sizes[0] = problem.sizes[dim];
+  problem.formula.sources |= 1u << slots.position() | 1u << slots.length();
+  problem.in_double |= problem.sizes[dim] > 1 << 24;  // Beyond that, float32 cannot tell positions apart.
+  return true;
+}
+
 bool align_with_elements(const Problem& problem, Strided& x) {
   if (x.rank == 0) return true;
   if (x.rank > problem.rank - __builtin_popcount(problem.reduced)) return false;

@@ -19,6 +19,9 @@ bool cut_part(const Strided& head, const Cut& cut, int index, Strided& part);
 // Finds the elements that the sources span. False if they do not broadcast.
 bool span_elements(Problem& problem, Dims reduced);
 
+// Then gives a row program its `position` and `length`. False if the elements lack that dimension.
+bool span_rows(Problem& problem, Dims along, Dims event);
+
 // Gives a tensor that broadcasts to the loss's shape the reduced dimensions back. False if it does not.
 bool align_with_elements(const Problem& problem, Strided& loss_shaped);
 

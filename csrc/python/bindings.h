@@ -7,6 +7,9 @@ namespace fusednll {
 // The base class of all backends, and the CPU's.
 void bind_backends(py::module_& module);
 
+// The registry of families, and programs' steps.
+void bind_programs(py::module_& module);
+
 // The two ways to run a call: eagerly, or as the kernel of an operator.
 void bind_engine(py::module_& module);
 void bind_operators(py::module_& module);

@@ -6,7 +6,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "families/all.h"
+#include "plan/registry.h"
 #include "python/tensor.h"
 
 namespace fusednll {
@@ -20,11 +20,6 @@ Enum parse(const std::string& name, const std::vector<std::string>& names) {
   return static_cast<Enum>(found - names.begin());
 }
 
-template <class T>
-T field(py::handle call, const char* name) {
-  return call.attr(name).cast<T>();
-}
-
 Dims reduced_dims(py::handle dims) {
   if (dims.is_none()) return ~Dims(0);
   Dims reduced = 0;
@@ -36,12 +31,6 @@ Dims reduced_dims(py::handle dims) {
 }
 
 }  // namespace
-
-std::vector<std::string> family_names() {
-  std::vector<std::string> names;
-  Families::for_each([&](auto family) { names.push_back(family.kName); });
-  return names;
-}
 
 bool needs_double(double number) {
   const double size = std::abs(number);
@@ -64,15 +53,21 @@ Packing::Packing(py::handle packing) {
 
 Kind::Kind(py::handle record)
     : call(py::reinterpret_borrow<py::object>(record)), packing(call.attr("packing")) {
-  formula.family = parse<int32_t>(field<std::string>(call, "family"), family_names());
-  Families::visit(formula.family, [&](auto family) {
-    formula.slots = {family.kParameters};
-    drop_in = family.kDropIn;
-  });
+  formula.family = family_number(field<std::string>(call, "family"));
+  const Definition& definition = definition_of(formula.family);
+  formula.slots = {definition.parameters};
+  drop_in = definition.drop_in;
+  if (definition.program) {
+    program = &*definition.program;
+    formula.slots.statistics = program->statistics;
+    formula.maxima = program->maxima;
+    if (program->statistics) along = reduced_dims(py::make_tuple(call.attr("along")));
+    if (program->has_event) event = along;
+  }
   formula.constant = parse<Constant>(field<std::string>(call, "constant"), {"drop", "exact", "stirling"});
   formula.ignore_nan = field<bool>(call, "ignore_nan");
   reduction = parse<Reduction>(field<std::string>(call, "reduction"), {"none", "sum", "mean"});
-  reduced = reduction == Reduction::kNone ? 0 : reduced_dims(call.attr("dims"));
+  reduced = event | (reduction == Reduction::kNone ? 0 : reduced_dims(call.attr("dims")));
   negated = field<bool>(call, "negated");
   reports = field<bool>(call, "reports");
   if (!read_dtype(call.attr("dtype"), dtype) || !is_floating(dtype)) {
@@ -98,12 +93,13 @@ Kind::Kind(py::handle record)
     in_double |= needs_double(options[i]);
   }
 
-  habit = {char(formula.family), char(reduction), char(reduced), char(reduced >> 8)};
+  habit = {char(formula.family), char(formula.family >> 8), char(reduction), char(reduced),
+           char(reduced >> 8)};
   for (size_t i = 0; i < parameters; ++i) habit += char(formula.links[i]);
 }
 
 Formula weight_sum_formula(bool ignore_nan) {
-  static const int32_t family = parse<int32_t>("given", family_names());
+  static const int32_t family = family_number("given");
   Formula formula{};
   formula.family = family;
   formula.slots = {1};

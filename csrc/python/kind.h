@@ -9,7 +9,10 @@
 
 namespace fusednll {
 
-std::vector<std::string> family_names();
+template <class T>
+T field(py::handle record, const char* name) {
+  return record.attr(name).cast<T>();
+}
 
 // Whether float32 would turn it into 0, a denormal or infinity.
 bool needs_double(double number);
@@ -34,7 +37,9 @@ struct Kind {
   Packing packing;
   Reduction reduction;
   Dims reduced;
-  DType dtype;  // The loss's.
+  const Program* program = nullptr;
+  Dims along = 0, event = 0;  // As in a Problem.
+  DType dtype;                // The loss's.
   bool drop_in, negated, reports;
   bool in_double;     // Whatever the operands are.
   std::string habit;  // Calls that have it in common are expected to get the same upstream gradient.

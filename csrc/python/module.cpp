@@ -31,11 +31,11 @@ py::dict polynomial_tables() {
 
 PYBIND11_MODULE(_native, module) {
   using namespace fusednll;
-  module.attr("families") = to_tuple(family_names());
   module.attr("MAX_SLOTS") = kMaxSlots;
   module.attr("polynomials") = polynomial_tables();
   bind_backends(module);
   gpu::bind(module);
+  bind_programs(module);
   bind_engine(module);
   bind_operators(module);
 }

@@ -65,7 +65,8 @@ bool Plan::describe(const Kind& kind) {
   problem.formula = kind.formula;
   problem.formula.sources = tensors | numbers;
   problem.drop_in = kind.drop_in;
-  problem.reduction = kind.reduction;
+  problem.program = kind.program;
+  problem.reduction = kind.event && kind.reduction == Reduction::kNone ? Reduction::kSum : kind.reduction;
   problem.in_double = kind.in_double;
   for (int slot = 0; slot < slots.spanning(); ++slot) {
     const Strided& source = problem.sources[slot];
@@ -79,6 +80,7 @@ bool Plan::describe(const Kind& kind) {
     problem.formula.sources |= 1u << slots.denominator();
   }
   return span_elements(problem, kind.reduced) &&
+         (!slots.statistics || span_rows(problem, kind.along, kind.event)) &&
          align_with_elements(problem, problem.sources[slots.denominator()]) && fits_views(problem);
 }
 
@@ -106,7 +108,8 @@ bool Plan::sum_denominator(Backend& backend) {
   take(sum.formula.slots.weight(), slots.weight());
   if (!span_elements(sum, problem.reduced) || !fits_views(sum)) return false;
   for (int dim = 0; dim < problem.rank; ++dim) {
-    if ((problem.reduced & ~sum.spanned) >> dim & 1) sum.sources[0].value *= problem.sizes[dim];
+    if ((problem.reduced & ~problem.event & ~sum.spanned) >> dim & 1)
+      sum.sources[0].value *= problem.sizes[dim];
   }
 
   Strided& denominator = problem.sources[slots.denominator()];

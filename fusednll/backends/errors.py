@@ -30,12 +30,12 @@ class DomainError(ValueError):
 
 def code(family: str, name: str) -> int:
     """As `error_code` in csrc/core/formula.h."""
-    return 1 + _native.families.index(family) * _native.MAX_SLOTS + FAMILIES[family].slots.index(name)
+    return 1 + _native.family_number(family) * _native.MAX_SLOTS + FAMILIES[family].slots.index(name)
 
 
 def _error(error_code: int) -> DomainError:
     index, slot = divmod(error_code - 1, _native.MAX_SLOTS)
-    family = FAMILIES[_native.families[index]]
+    family = FAMILIES[_native.family_name(index)]
     # "given" has no domains, and lends its slots to Categorical's probabilities and classes.
     name = "probs" if (family.name, slot) == ("given", 0) else family.slots[slot]
     error = DomainError(family.complaint(name))

@@ -40,6 +40,7 @@ class Call(NamedTuple):
     packing: Packing | None = None
     negated: bool = False  # Gives log p. Only for an unreduced loss.
     reports: bool = True  # A value outside its domain is an error, besides giving NaN.
+    along: int | None = None  # The dimension of a row program's rows. Negative.
 
     def option(self, name: str) -> float:
         return self.options[FAMILIES[self.family].options.index(name)]

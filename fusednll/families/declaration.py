@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+from torch.compiler import assume_constant_result
+
 from fusednll.formulas import Constant, Option, Parameter, Terms, Value
 from fusednll.formulas.expression import Expression, as_expression, make
 
@@ -87,7 +89,25 @@ class Family:
         return [as_expression(term) for term in (loss, *gradients)]
 
 
-FAMILIES: dict[str, Family] = {}
+class Registry(dict[str, Family]):
+    """Holds the declared families. Other names are offered to the `composers`, which keep what they make."""
+
+    def __init__(self) -> None:
+        self.composers: list[Callable[[str], Family | None]] = []
+
+    def __missing__(self, name: str) -> Family:
+        return _composed(name)
+
+
+FAMILIES = Registry()
+
+
+@assume_constant_result  # A compiler would not get through composing.
+def _composed(name: str) -> Family:
+    for compose in FAMILIES.composers:
+        if (family := compose(name)) is not None:
+            return family
+    raise KeyError(name)
 
 
 def family(

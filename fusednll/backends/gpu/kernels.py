@@ -32,7 +32,7 @@ def side_by_side(compile_one: Callable[[_Source], _Compiled], sources: Sequence[
 
 
 def family_of(index: int) -> Family:
-    return FAMILIES[_native.families[index]]
+    return FAMILIES[_native.family_name(index)]
 
 
 class Kernels(abc.ABC):

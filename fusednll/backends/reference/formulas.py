@@ -226,4 +226,4 @@ def _without_concentration(
 
 
 # A family's formula is the function of its name.
-FORMULAS: dict[str, Callable[..., Tensor]] = {name: globals()[name] for name in FAMILIES}
+FORMULAS: dict[str, Callable[..., Tensor]] = {name: globals()[name] for name in FAMILIES if name in globals()}

@@ -1,4 +1,4 @@
-"""The C++ headers that come from formulas: one for each family, and one for each module of mathematics."""
+"""The C++ headers that come from formulas: one for each family, and each module of stages or mathematics."""
 
 import inspect
 import math
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from fusednll.formulas.expression import Expression, Record, reachable
 from fusednll.formulas.functions import Function
+from fusednll.formulas.stages import Stage
 from fusednll.formulas.writers.cpp_expressions import Writer, enumerator, type_name
 from fusednll.formulas.writers.cpp_statements import Body, comment_lines
 from fusednll.formulas.writers.hoisting import find_terms
@@ -75,6 +76,56 @@ def _traits(family: "Family", outputs: list[Expression]) -> list[str]:
         label = "default" if name == "target" else f"case {enumerator(name)}"
         lines.append(f"{label}: return {{{text}}};")
     return [*lines, "}", "}"]
+
+
+def stages_header(module: ModuleType) -> str:
+    """Defines `fusednll::stages::<name>` for each of its stages. csrc/core/stage.h describes them."""
+    traced = {x: x.trace() for x in vars(module).values() if isinstance(x, Stage)}
+    lines = [line for stage, outputs in traced.items() for line in _stage(stage, outputs)]
+    includes = {"core/stage.h"}.union(*map(_includes, traced.values()))
+    return _header(module, includes, "fusednll::stages", lines[:-1])
+
+
+def _stage(stage: Stage, outputs: list[Expression]) -> list[str]:
+    named = zip(outputs, stage.outputs, strict=True)
+    # A lone output is always wanted, and needs no name.
+    names = {node: name for node, name in named if node.operands and len(outputs) > 1}
+    writer = Writer(outputs, stage.inputs, fallback_names=names, outputs=stage.outputs)
+    body = Body(writer, {}).lines(outputs)
+    linked = {node.detail.slot for node in reachable(outputs) if node.operation == "member"}
+    output_names = ", ".join(map(enumerator, stage.outputs))
+    return [
+        *comment_lines(inspect.getdoc(stage.formula)),
+        f"struct {stage.name} : Stage</*inputs=*/{len(stage.inputs)}, /*outputs=*/{len(outputs)}> {{",
+        *([f"enum Output {{ {output_names} }};"] if len(outputs) > 1 else []),
+        f'static constexpr const char* kName = "{stage.name}";',
+        "",
+        "template <class V, class Detours>",
+        "static FUSEDNLL_INLINE Yield<V, kOutputs> apply(",
+        "const V* inputs, const Formula& formula, Detours& detours) {",
+        *[
+            f"const auto {name} = link_parameter<Stage>(formula, {slot}, inputs[{slot}], {{}});"
+            if slot in linked
+            else f"const V {name} = inputs[{slot}];"
+            for slot, name in enumerate(stage.inputs)
+        ],
+        *body,
+        f"return {{{', '.join(map(writer.text, outputs))}}};",
+        "}",
+        "};",
+        "",
+    ]
+
+
+def stage_list(package: ModuleType, stages: Iterable[Stage]) -> str:
+    ordered = sorted(stages, key=lambda stage: stage.name)
+    includes = {"core/family_list.h", *[stage_header(stage) for stage in ordered]}
+    members = ", ".join(f"stages::{stage.name}" for stage in ordered)
+    return _header(package, includes, "fusednll", [f"using Stages = FamilyList<{members}>;"])
+
+
+def stage_header(stage: Stage) -> str:
+    return f"stages/{stage.formula.__module__.rpartition('.')[2]}.h"
 
 
 def mathematics_header(module: ModuleType) -> str:

@@ -18,6 +18,7 @@ _NUMBERS = {
     LOG_2PI / 2: "kLog2Pi / 2",
     1 / math.tau: "0.5 / kPi",
     math.inf: "INFINITY",
+    -math.inf: "-INFINITY",
 }
 _LIMITS = {
     "tiny": "V::kTiny",
@@ -67,11 +68,15 @@ class Writer:
         arguments: Sequence[str],
         options: Sequence[str] = (),
         fallback_names: Mapping[Expression, str | None] | None = None,
+        outputs: Sequence[str] = (),
     ) -> None:
-        """A family's `arguments` are its inputs. Each key of `fallback_names` becomes a variable."""
+        """A family's `arguments` are its inputs. Each key of `fallback_names` becomes a variable.
+
+        Only a stage names its `outputs`.
+        """
         nodes = reachable(roots)
         uses = Counter([operand for node in nodes for operand in node.operands])
-        self.arguments, self.options = arguments, options
+        self.arguments, self.options, self.outputs = arguments, options, outputs
         self.wishes = {node: origins.name_of(node, node.origin) for node in nodes}
         self.variables = {
             node
@@ -85,7 +90,7 @@ class Writer:
             self.wishes[node] = self.wishes[node] or name
             self.variables.add(node)
         called = {_callee(node) for node in nodes if node.operands}
-        self.reserved = {*arguments, *called, "formula", "parameters", "detours", "select", "any"}
+        self.reserved = {*arguments, *called, "formula", "parameters", "inputs", "detours", "select", "any"}
         self.names: dict[Expression, str] = {}  # Of the variables in scope.
         self.prefix = ""
 
@@ -122,6 +127,8 @@ class Writer:
         return "_of_".join([_WORDS.get(node.operation, _callee(node)), *subjects[:1]])
 
     def wants(self, output: int) -> str:
+        if self.outputs:
+            return f"formula.wants(Output::{enumerator(self.outputs[output])})"
         return (
             f"formula.wants_gradient({enumerator(self.arguments[output - 1])})"
             if output
@@ -203,7 +210,7 @@ class Writer:
     def _spell_leaf(self, node: Expression) -> tuple[str, int]:
         operation, detail = node.operation, node.detail
         if operation == "number":
-            text = _NUMBERS.get(detail) or repr(detail).removesuffix(".0")
+            text = _NUMBERS.get(detail) or repr(detail).removesuffix(".0").replace("nan", "NAN")
             return text, _RANKS["/"] if "/" in text else _UNARY if detail < 0 else _ATOM
         if operation == "constant_is":
             return f"formula.constant == Constant::k{detail.title()}", _RANKS["=="]

@@ -117,7 +117,9 @@ def _name(node: Expression) -> str:
 
 def _spell(node: Expression) -> str:
     if node.operation == "number":
-        return f"tl.full(shape, {node.detail!r}, dtype)".replace("inf", "float('inf')")
+        return f"tl.full(shape, {node.detail!r}, dtype)".replace("inf", "float('inf')").replace(
+            "nan", "float('nan')"
+        )
     if node.operation == "field":
         return f"{_name(node.operands[0])}[{list(node.operands[0].fields()).index(node.detail)}]"  # type: ignore[attr-defined]
     return _SPELLINGS[node.operation].format(*map(_name, node.operands), detail=node.detail)

@@ -1,0 +1,128 @@
+// Written by tools/write_headers.py from fusednll/families/rows.py. Edit that, not this.
+//
+// The parts of Categorical and PoissonMultinomial that have domains, masks and weights.
+#pragma once
+
+#include "core/family.h"
+#include "math/ranges.h"
+#include "math/stirling.h"
+
+namespace fusednll::families {
+
+// One bin's part of the multinomial loss: the Poisson loss at a mean of rate exposure.
+//
+// Those means add up to the row's count, so a good fit has no large terms that cancel. The gradients are
+// those of the whole row's loss, with what `profile_total` adds to the target's.
+struct profile : Family</*parameters=*/7> {
+  enum { kRate, kTotal, kLogTotal, kExposure, kLogExposure, kPull, kTotalWeight, kTarget };
+  static constexpr const char* kName = "profile";
+  static constexpr bool kFiniteInputs = false;
+  static constexpr bool kIsPart = true;
+
+  static FUSEDNLL_INLINE constexpr Domain domain(int input) {
+    switch (input) {
+      case kRate: return {0, kUnbounded, 1};
+      case kTotal: return {-kUnbounded, kUnbounded, 1};
+      case kLogTotal: return {-kUnbounded, kUnbounded, 1};
+      case kExposure: return {-kUnbounded, kUnbounded, 1};
+      case kLogExposure: return {-kUnbounded, kUnbounded, 1};
+      case kPull: return {-kUnbounded, kUnbounded, 1};
+      case kTotalWeight: return {-kUnbounded, kUnbounded, 1};
+      default: return {0, kUnbounded, 1};
+    }
+  }
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
+                                                 Detours& detours) {
+    const Parameter<V>& rate = parameters[kRate];
+    const Parameter<V>& total = parameters[kTotal];
+    const Parameter<V>& log_total = parameters[kLogTotal];
+    const Parameter<V>& exposure = parameters[kExposure];
+    const Parameter<V>& log_exposure = parameters[kLogExposure];
+    const Parameter<V>& pull = parameters[kPull];
+    const Parameter<V>& total_weight = parameters[kTotalWeight];
+    const V usual_mean = rate.value * exposure.raw;
+    typename V::Mask linked_extreme{};
+    if (rate.is_linked) {
+      linked_extreme = overflows(usual_mean) | (rate.value < V::kTiny);
+    } else {
+      linked_extreme = overflows(usual_mean);
+    }
+    V log_share{};
+    if (formula.wants_loss() || formula.wants_gradient(kTarget)) {
+      const V quotient_of_value_rate = rate.value / total.raw;
+      log_share = log(quotient_of_value_rate);
+      if (FUSEDNLL_RARELY(detours.take(out_of_range(quotient_of_value_rate)))) {
+        log_share = select(out_of_range(quotient_of_value_rate), rate.log() - log_total.raw, log_share);
+      }
+    }
+    V rate_gradient{};
+    if (formula.wants_gradient(kRate)) {
+      V fma_of_slope_rate{};
+      if (rate.is_linked) {
+        const V log_slope_rate = rate.log_slope();
+        fma_of_slope_rate = fma(rate.slope, pull.raw, -y * log_slope_rate);
+      } else {
+        // An unlinked rate may be 0, or so small that its reciprocal overflows.
+        fma_of_slope_rate = pull.raw - select(y == 0, 0, y / rate.value);
+      }
+      rate_gradient = fma_of_slope_rate;
+      if (FUSEDNLL_RARELY(detours.take(linked_extreme))) {
+        const V weighted_slope = xmul(total_weight.value, rate.slope);
+        V fma_of_log_slope_rate{};
+        if (rate.is_linked) {
+          const V log_mean = rate.log() + log_exposure.raw;
+          const V careful_mean = exp(log_mean);
+          const V log_slope_rate = rate.log_slope();
+          fma_of_log_slope_rate =
+              fma(fma(1 - total_weight.value, careful_mean, -y), log_slope_rate, weighted_slope);
+        } else {
+          fma_of_log_slope_rate = weighted_slope + xmul(1 - total_weight.value, exp(log_exposure.raw)) -
+                                  select(y == 0, 0, y / rate.value);
+        }
+        rate_gradient = select(linked_extreme, fma_of_log_slope_rate, rate_gradient);
+      }
+    }
+    V loss{};
+    if (formula.wants_loss()) {
+      V loss_2{};
+      if (formula.constant == Constant::kExact) {
+        V mean = usual_mean;
+        if (FUSEDNLL_RARELY(detours.take(linked_extreme))) {
+          const V log_mean = rate.log() + log_exposure.raw;
+          const V careful_mean = exp(log_mean);
+          mean = select(linked_extreme, careful_mean, mean);
+        }
+        // Stirling's series at n = y + 1 and q = mean / n turns the Poisson loss into
+        //   n (q - 1) - y log q + log(2 pi n) / 2 + remainder(n),
+        // whose first two terms, the misfit, can be had without cancellation from either q or log q.
+        // At n = max(y, 1), and with no remainder, it is torch's approximation wherever y > 1.
+        const V n = y + 1;
+        const V log_n = quick_log(n);
+        const V inverse_n = reciprocal(n);
+        // Rounding q only moves the mean by an ulp.
+        const V q = mean / n;
+        V log_q = log(q);
+        if (FUSEDNLL_RARELY(detours.take(out_of_range(q)))) {
+          const V log_mean = rate.log() + log_exposure.raw;
+          log_q = select(out_of_range(q), log_mean - log_n, log_q);
+        }
+        const V excess = q - 1;
+        const V shortfall = excess - log_q;
+        const V leading = fma(y, shortfall, excess) + fma(0.5, log_n, kLog2Pi / 2);
+        loss_2 = select(y == 0, mean, leading + stirling_remainder(inverse_n));
+      } else {
+        loss_2 = -xmul(y, log_share);
+      }
+      loss = fma(rate.raw, 0, loss_2);
+    }
+    V y_gradient{};
+    if (formula.wants_gradient(kTarget)) {
+      y_gradient = formula.constant == Constant::kExact ? log_factorial_slope(y) - log_share : -log_share;
+    }
+    return {loss, {rate_gradient, 0, 0, 0, 0, 0, 0, y_gradient}};
+  }
+};
+
+}  // namespace fusednll::families

@@ -1,0 +1,87 @@
+#include "plan/passes.h"
+
+#include "plan/matrices.h"
+
+namespace fusednll {
+namespace {
+
+// A bit for each statistic that these outputs read directly.
+uint32_t statistics_read(const Program& program, FormulaKind formula, uint32_t outputs) {
+  const int first = formula.slots.statistic(0);
+  formula.sources |= ((1u << program.statistics) - 1) << first;
+  formula.outputs = outputs;
+  Steps steps;
+  program.specialise(formula, steps);
+  return steps.reads >> first;
+}
+
+}  // namespace
+
+Rounds::Rounds(const Problem& problem, uint32_t outputs) : wanted(outputs) {
+  const Slots slots = problem.formula.slots;
+  if (!slots.statistics) return;
+  uint32_t waiting = statistics_read(*problem.program, problem.formula, wanted), reads[kMaxStatistics];
+  for (int i = slots.statistics - 1; i >= 0; --i) {  // A statistic depends only on earlier ones.
+    if (waiting >> i & 1)
+      waiting |= reads[i] = statistics_read(*problem.program, problem.formula, 1u << slots.summand(i));
+  }
+  while (waiting) {
+    uint32_t ready = 0;
+    for (int i = 0; i < slots.statistics; ++i)
+      ready |= uint32_t(waiting >> i & 1 && !(reads[i] & waiting)) << i;
+    statistics[count++] = ready;
+    waiting &= ~ready;
+  }
+}
+
+FormulaKind Rounds::formula(FormulaKind formula, int round) const {
+  for (int earlier = 0; earlier < round; ++earlier)
+    formula.sources |= statistics[earlier] << formula.slots.statistic(0);
+  formula.outputs = round == count ? wanted : statistics[round] << formula.slots.summand(0);
+  return formula;
+}
+
+RowPasses::RowPasses(const Problem& whole, const Outputs& wanted)
+    : problem(whole), outputs(wanted), rounds_(whole, wanted.wanted) {}
+
+int64_t RowPasses::doubles_each() const {
+  return round_up(divide_up(count(problem, ~problem.along), problem.in_double ? 1 : 2), 32);
+}
+
+int64_t RowPasses::doubles() const {
+  int statistics = 0;
+  for (int round = 0; round < rounds_.count; ++round)
+    statistics += __builtin_popcount(rounds_.statistics[round]);
+  return statistics * doubles_each();
+}
+
+Strided RowPasses::lay_out_statistic() {
+  Strided statistic{workspace_, 1, problem.in_double ? DType::kFloat64 : DType::kFloat32, problem.rank};
+  workspace_ += doubles_each() * sizeof(double);
+  int64_t stride = 1;
+  for (int position = 0; position < problem.rank; ++position) {
+    const int dim = problem.order[position], own = problem.rank - 1 - dim;
+    statistic.sizes[own] = problem.along >> dim & 1 ? 1 : problem.sizes[dim];
+    statistic.strides[own] = stride;
+    stride *= statistic.sizes[own];
+  }
+  return statistic;
+}
+
+bool RowPasses::next() {
+  if (is_last()) return false;
+  const Slots slots = problem.formula.slots;
+  for (int i = 0; round_ >= 0 && i < slots.statistics; ++i) {
+    if (rounds_.statistics[round_] >> i & 1)
+      problem.sources[slots.statistic(i)] = outputs.tensors[slots.summand(i)];
+  }
+  const FormulaKind formula = rounds_.formula(problem.formula, ++round_);
+  problem.formula.sources = formula.sources;
+  outputs.wanted = formula.outputs;
+  for (int i = 0; i < slots.statistics; ++i) {
+    if (formula.wants(slots.summand(i))) outputs.tensors[slots.summand(i)] = lay_out_statistic();
+  }
+  return true;
+}
+
+}  // namespace fusednll

@@ -1,0 +1,266 @@
+// Written by tools/write_headers.py from fusednll/programs/stages/rows.py. Edit that, not this.
+//
+// Normalising along a row. A `peak` is the row's maximum, and a `total` the sum of its exp(x - peak).
+#pragma once
+
+#include "core/stage.h"
+#include "math/ranges.h"
+
+namespace fusednll::stages {
+
+struct exponentiated : Stage</*inputs=*/2, /*outputs=*/1> {
+  static constexpr const char* kName = "exponentiated";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V x = inputs[0];
+    const V peak = inputs[1];
+    return {exp(x - peak)};
+  }
+};
+
+struct log_of_total : Stage</*inputs=*/1, /*outputs=*/1> {
+  static constexpr const char* kName = "log_of_total";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V total = inputs[0];
+    return {log(total)};
+  }
+};
+
+// 0 for a row that has nothing to share out, whatever it holds.
+struct per_total : Stage</*inputs=*/2, /*outputs=*/1> {
+  static constexpr const char* kName = "per_total";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V amount = inputs[0];
+    const V total = inputs[1];
+    return {select(amount == 0, 0, amount / total)};
+  }
+};
+
+// Lets a sum along the row count a row's own value once.
+struct once : Stage</*inputs=*/2, /*outputs=*/1> {
+  static constexpr const char* kName = "once";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V position = inputs[0];
+    const V of_row = inputs[1];
+    return {select(position == 0, of_row, 0)};
+  }
+};
+
+struct added_once : Stage</*inputs=*/3, /*outputs=*/1> {
+  static constexpr const char* kName = "added_once";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V position = inputs[0];
+    const V of_row = inputs[1];
+    const V own = inputs[2];
+    return {select(position == 0, of_row + own, own)};
+  }
+};
+
+struct log_softmax : Stage</*inputs=*/3, /*outputs=*/1> {
+  static constexpr const char* kName = "log_softmax";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V x = inputs[0];
+    const V peak = inputs[1];
+    const V log_total = inputs[2];
+    return {x - peak - log_total};
+  }
+};
+
+// With g the gradient in log p, that in x is g - p sum(g). `pull` is sum(g) / total.
+struct softmax_gradient : Stage</*inputs=*/3, /*outputs=*/1> {
+  static constexpr const char* kName = "softmax_gradient";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V log_gradient = inputs[0];
+    const V power = inputs[1];
+    const V pull = inputs[2];
+    return {log_gradient - xmul(pull, power)};
+  }
+};
+
+struct log_joint : Stage</*inputs=*/2, /*outputs=*/1> {
+  static constexpr const char* kName = "log_joint";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V logit = inputs[0];
+    const V component_loss = inputs[1];
+    return {logit - component_loss};
+  }
+};
+
+// logsumexp(logits) - logsumexp(logits - component losses)
+struct mixture_loss : Stage</*inputs=*/4, /*outputs=*/1> {
+  static constexpr const char* kName = "mixture_loss";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V prior_peak = inputs[0];
+    const V prior_total = inputs[1];
+    const V joint_peak = inputs[2];
+    const V joint_total = inputs[3];
+    return {prior_peak - joint_peak + log(prior_total / joint_total)};
+  }
+};
+
+// Each pull is the gradient in the row's loss, over that total.
+struct responsibilities : Stage</*inputs=*/4, /*outputs=*/2> {
+  enum Output { kShare, kLogitGradient };
+  static constexpr const char* kName = "responsibilities";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V prior_power = inputs[0];
+    const V prior_pull = inputs[1];
+    const V joint_power = inputs[2];
+    const V joint_pull = inputs[3];
+    const V share = xmul(joint_pull, joint_power);
+    V logit_gradient{};
+    if (formula.wants(Output::kLogitGradient)) {
+      logit_gradient = xmul(prior_pull, prior_power) - share;
+    }
+    return {share, logit_gradient};
+  }
+};
+
+struct classes_after : Stage</*inputs=*/2, /*outputs=*/1> {
+  static constexpr const char* kName = "classes_after";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V length = inputs[0];
+    const V y = inputs[1];
+    return {length - 1 - y};
+  }
+};
+
+// Where the row's loss goes: nowhere if it is dropped, and anywhere if it is NaN.
+struct chosen_index : Stage</*inputs=*/2, /*outputs=*/1> {
+  static constexpr const char* kName = "chosen_index";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V y = inputs[0];
+    const V loss_factor = inputs[1];
+    return {select(loss_factor == 0, -1, select(loss_factor == loss_factor, y, 0))};
+  }
+};
+
+struct class_loss : Stage</*inputs=*/6, /*outputs=*/1> {
+  static constexpr const char* kName = "class_loss";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V logit = inputs[0];
+    const V position = inputs[1];
+    const V index = inputs[2];
+    const V peak = inputs[3];
+    const V log_total = inputs[4];
+    const V factor = inputs[5];
+    return {select(position == index, factor * (log_total - (logit - peak)), 0)};
+  }
+};
+
+// factor (softmax - one-hot), where `pull` is factor / total.
+struct class_gradient : Stage</*inputs=*/5, /*outputs=*/1> {
+  static constexpr const char* kName = "class_gradient";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V power = inputs[0];
+    const V position = inputs[1];
+    const V y = inputs[2];
+    const V pull = inputs[3];
+    const V factor = inputs[4];
+    return {xmul(pull, power) - select(position == y, factor, 0)};
+  }
+};
+
+// The inverse is NaN where the row's rates are too near the ends of the range to be used as they are.
+struct peak_rate : Stage</*inputs=*/1, /*outputs=*/2> {
+  enum Output { kInverse, kLogPeak };
+  static constexpr const char* kName = "peak_rate";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const auto peak = link_parameter<Stage>(formula, 0, inputs[0], {});
+    V inverse{};
+    if (formula.wants(Output::kInverse)) {
+      const auto is_empty = peak.log() == -INFINITY;
+      const auto is_usable = (peak.value > 1e-20) & (peak.value < V::kHuge * 1e-10);
+      inverse = select(is_empty, 1, select(is_usable, peak.inverse(), NAN));
+    }
+    return {inverse, peak.log()};
+  }
+};
+
+// Over the row's largest.
+struct relative_rate : Stage</*inputs=*/3, /*outputs=*/1> {
+  static constexpr const char* kName = "relative_rate";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const auto rate = link_parameter<Stage>(formula, 0, inputs[0], {});
+    const V inverse = inputs[1];
+    const V log_peak = inputs[2];
+    V product_of_value_rate = rate.value * inverse;
+    if (FUSEDNLL_RARELY(detours.take(inverse != inverse))) {
+      product_of_value_rate = select(inverse != inverse, exp(rate.log() - log_peak), product_of_value_rate);
+    }
+    return {product_of_value_rate};
+  }
+};
+
+// The rates' total, and the exposure that makes them add up to the count.
+//
+// A rate's gradient is `pull` - y / rate. The exposure is NaN where only its logarithm can be used.
+struct profile_totals : Stage</*inputs=*/5, /*outputs=*/5> {
+  enum Output { kTotal, kLogTotal, kExposure, kLogExposure, kPull };
+  static constexpr const char* kName = "profile_totals";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const auto total_weight = link_parameter<Stage>(formula, 0, inputs[0], {});
+    const V inverse = inputs[1];
+    const V log_peak = inputs[2];
+    const V relative_total = inputs[3];
+    const V count = inputs[4];
+    const V log_by_peak = log_peak + log(relative_total);
+    const V total = select(inverse == inverse, relative_total / inverse, exp(log_by_peak));
+    V log_total{};
+    if (formula.wants(Output::kLogTotal) || formula.wants(Output::kLogExposure)) {
+      log_total = log(total);
+      if (FUSEDNLL_RARELY(detours.take(out_of_range(total)))) {
+        log_total = select(out_of_range(total), log_by_peak, log_total);
+      }
+    }
+    V exposure{}, pull{};
+    if (formula.wants(Output::kExposure) || formula.wants(Output::kPull)) {
+      const V ratio = select(count == 0, 0, count / total);
+      const auto is_usable = (inverse == inverse) & ((count == 0) | !out_of_range(ratio));
+      exposure = select(is_usable, ratio, NAN);
+      if (formula.wants(Output::kPull)) {
+        pull = fma(1 - total_weight.value, exposure, total_weight.value);
+      }
+    }
+    V log_exposure{};
+    if (formula.wants(Output::kLogExposure)) {
+      log_exposure = log(count) - log_total;
+    }
+    return {total, log_total, exposure, log_exposure, pull};
+  }
+};
+
+}  // namespace fusednll::stages

@@ -1,0 +1,141 @@
+// Written by tools/write_headers.py from fusednll/programs/stages/wrappers.py. Edit that, not this.
+//
+// What the wrappers ask of their bases. fusednll/families/wrappers.py has what they make of the answers.
+#pragma once
+
+#include "core/stage.h"
+#include "math/ranges.h"
+#include "math/wide.h"
+
+namespace fusednll::stages {
+
+// (y - loc) / scale. It is NaN where a raw value is not finite, though the quotient might be.
+struct standardised : Stage</*inputs=*/3, /*outputs=*/1> {
+  static constexpr const char* kName = "standardised";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const auto loc = link_parameter<Stage>(formula, 0, inputs[0], {});
+    const auto scale = link_parameter<Stage>(formula, 1, inputs[1], {});
+    const V y = inputs[2];
+    const V usual = (y - loc.value) / scale.value;
+    const auto extreme = out_of_range(abs(scale.value)) | overflows(abs(usual));
+    V z = usual;
+    if (FUSEDNLL_RARELY(detours.take(extreme))) {
+      z = select(extreme, narrow((wide(y) - loc.wide().value) / scale.wide().value), z);
+    }
+    return {fma(loc.raw, 0, fma(scale.raw, 0, z))};
+  }
+};
+
+// A negative scale swaps the tails.
+struct turned_side : Stage</*inputs=*/2, /*outputs=*/1> {
+  static constexpr const char* kName = "turned_side";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const auto scale = link_parameter<Stage>(formula, 0, inputs[0], {});
+    const V side = inputs[1];
+    return {select(scale.value < 0, -side, side)};
+  }
+};
+
+// The mask of a base that never gives 0.
+struct past_hurdle : Stage</*inputs=*/2, /*outputs=*/1> {
+  static constexpr const char* kName = "past_hurdle";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V kept = inputs[0];
+    const V y = inputs[1];
+    return {select(y == 0, 0, kept)};
+  }
+};
+
+// The mask of a censored base, which gives 0 where that is a bound.
+struct past_hurdle_or_bound : Stage</*inputs=*/4, /*outputs=*/1> {
+  static constexpr const char* kName = "past_hurdle_or_bound";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const auto lower = link_parameter<Stage>(formula, 0, inputs[0], {});
+    const auto upper = link_parameter<Stage>(formula, 1, inputs[1], {});
+    const V kept = inputs[2];
+    const V y = inputs[3];
+    return {select(((y != 0) | (lower.value == 0)) | (upper.value == 0), kept, 0)};
+  }
+};
+
+struct impossible_unless : Stage</*inputs=*/2, /*outputs=*/1> {
+  static constexpr const char* kName = "impossible_unless";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V asked = inputs[0];
+    const V base_loss = inputs[1];
+    return {select(asked == 0, INFINITY, base_loss)};
+  }
+};
+
+// Masks for the density and for the tails, and which tail from where.
+struct censoring : Stage</*inputs=*/4, /*outputs=*/5> {
+  enum Output { kSeen, kHidden, kSide, kBound, kWidth };
+  static constexpr const char* kName = "censoring";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const auto lower = link_parameter<Stage>(formula, 0, inputs[0], {});
+    const auto upper = link_parameter<Stage>(formula, 1, inputs[1], {});
+    const V kept = inputs[2];
+    const V y = inputs[3];
+    const auto is_low = y <= lower.value;
+    const auto is_hidden = is_low | (y >= upper.value);
+    V seen{};
+    if (formula.wants(Output::kSeen)) {
+      seen = select(is_hidden, 0, kept);
+    }
+    V hidden{};
+    if (formula.wants(Output::kHidden)) {
+      hidden = select(is_hidden, kept, 0);
+    }
+    V bound{};
+    if (formula.wants(Output::kBound)) {
+      bound = select(is_low, lower.value, upper.value);
+    }
+    V side{};
+    if (formula.wants(Output::kSide)) {
+      side = select(is_low, V(-1), V(1));
+    }
+    V width{};
+    if (formula.wants(Output::kWidth)) {
+      width = upper.value - lower.value;
+    }
+    return {seen, hidden, side, bound, width};
+  }
+};
+
+struct bound_gradients : Stage</*inputs=*/5, /*outputs=*/2> {
+  enum Output { kLowerGradient, kUpperGradient };
+  static constexpr const char* kName = "bound_gradients";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const auto lower = link_parameter<Stage>(formula, 0, inputs[0], {});
+    const auto upper = link_parameter<Stage>(formula, 1, inputs[1], {});
+    const V side = inputs[2];
+    const V share = inputs[3];
+    const V tail_slope = inputs[4];
+    const V pull = xmul(share, tail_slope);
+    V lower_gradient{};
+    if (formula.wants(Output::kLowerGradient)) {
+      lower_gradient = xmul(select(side < 0, pull, 0), lower.slope);
+    }
+    V upper_gradient{};
+    if (formula.wants(Output::kUpperGradient)) {
+      upper_gradient = xmul(select(side < 0, 0, pull), upper.slope);
+    }
+    return {lower_gradient, upper_gradient};
+  }
+};
+
+}  // namespace fusednll::stages

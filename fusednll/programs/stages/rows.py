@@ -1,0 +1,122 @@
+"""Normalising along a row. A `peak` is the row's maximum, and a `total` the sum of its exp(x - peak)."""
+
+import math
+
+from fusednll.formulas import HUGE, Parameter, Value, exp, fma, log, rarely, select
+from fusednll.formulas.mathematics.logarithms import log_or
+from fusednll.formulas.mathematics.ranges import out_of_range, xmul
+from fusednll.formulas.stages import stage
+
+
+@stage("power")
+def exponentiated(x: Value, peak: Value) -> Value:
+    return exp(x - peak)
+
+
+@stage("logarithm")
+def log_of_total(total: Value) -> Value:
+    return log(total)
+
+
+@stage("rate")
+def per_total(amount: Value, total: Value) -> Value:
+    """0 for a row that has nothing to share out, whatever it holds."""
+    return select(amount == 0, 0, amount / total)
+
+
+@stage("elementwise")
+def once(position: Value, of_row: Value) -> Value:
+    """Lets a sum along the row count a row's own value once."""
+    return select(position == 0, of_row, 0)
+
+
+@stage("elementwise")
+def added_once(position: Value, of_row: Value, own: Value) -> Value:
+    return select(position == 0, of_row + own, own)
+
+
+@stage("log_share")
+def log_softmax(x: Value, peak: Value, log_total: Value) -> Value:
+    return (x - peak) - log_total
+
+
+@stage("gradient")
+def softmax_gradient(log_gradient: Value, power: Value, pull: Value) -> Value:
+    """With g the gradient in log p, that in x is g - p sum(g). `pull` is sum(g) / total."""
+    return log_gradient - xmul(pull, power)
+
+
+@stage("joint")
+def log_joint(logit: Value, component_loss: Value) -> Value:
+    return logit - component_loss
+
+
+@stage("loss")
+def mixture_loss(prior_peak: Value, prior_total: Value, joint_peak: Value, joint_total: Value) -> Value:
+    """logsumexp(logits) - logsumexp(logits - component losses)"""
+    return (prior_peak - joint_peak) + log(prior_total / joint_total)
+
+
+@stage("share", "logit_gradient")
+def responsibilities(
+    prior_power: Value, prior_pull: Value, joint_power: Value, joint_pull: Value
+) -> tuple[Value, ...]:
+    """Each pull is the gradient in the row's loss, over that total."""
+    share = xmul(joint_pull, joint_power)
+    return share, xmul(prior_pull, prior_power) - share
+
+
+@stage("room")
+def classes_after(length: Value, y: Value) -> Value:
+    return (length - 1) - y
+
+
+@stage("index")
+def chosen_index(y: Value, loss_factor: Value) -> Value:
+    """Where the row's loss goes: nowhere if it is dropped, and anywhere if it is NaN."""
+    return select(loss_factor == 0, -1, select(loss_factor == loss_factor, y, 0))
+
+
+@stage("loss")
+def class_loss(
+    logit: Value, position: Value, index: Value, peak: Value, log_total: Value, factor: Value
+) -> Value:
+    return select(position == index, factor * (log_total - (logit - peak)), 0)
+
+
+@stage("gradient")
+def class_gradient(power: Value, position: Value, y: Value, pull: Value, factor: Value) -> Value:
+    """factor (softmax - one-hot), where `pull` is factor / total."""
+    return xmul(pull, power) - select(position == y, factor, 0)
+
+
+@stage("inverse", "log_peak")
+def peak_rate(peak: Parameter) -> tuple[Value, ...]:
+    """The inverse is NaN where the row's rates are too near the ends of the range to be used as they are."""
+    is_empty = peak.log == -math.inf
+    is_usable = (peak.value > 1e-20) & (peak.value < HUGE * 1e-10)
+    return select(is_empty, 1, select(is_usable, peak.inverse, math.nan)), peak.log
+
+
+@stage("relative")
+def relative_rate(rate: Parameter, inverse: Value, log_peak: Value) -> Value:
+    """Over the row's largest."""
+    return rarely(inverse != inverse, exp(rate.log - log_peak), rate.value * inverse)
+
+
+@stage("total", "log_total", "exposure", "log_exposure", "pull")
+def profile_totals(
+    total_weight: Parameter, inverse: Value, log_peak: Value, relative_total: Value, count: Value
+) -> tuple[Value, ...]:
+    """The rates' total, and the exposure that makes them add up to the count.
+
+    A rate's gradient is `pull` - y / rate. The exposure is NaN where only its logarithm can be used.
+    """
+    log_by_peak = log_peak + log(relative_total)
+    total = select(inverse == inverse, relative_total / inverse, exp(log_by_peak))
+    log_total = log_or(total, log_by_peak)
+    ratio = select(count == 0, 0, count / total)
+    is_usable = (inverse == inverse) & ((count == 0) | ~out_of_range(ratio))
+    exposure = select(is_usable, ratio, math.nan)
+    pull = fma(1 - total_weight.value, exposure, total_weight.value)
+    return total, log_total, exposure, log(count) - log_total, pull
