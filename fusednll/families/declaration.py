@@ -1,9 +1,11 @@
 """What a family declares about itself, and the registry of families."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 from torch.compiler import assume_constant_result
@@ -90,23 +92,32 @@ class Family:
 
 
 class Registry(dict[str, Family]):
-    """Holds the declared families. Other names are offered to the `composers`, which keep what they make."""
+    """Holds the declared families. Any other name is offered, once, to the `composers`."""
 
     def __init__(self) -> None:
         self.composers: list[Callable[[str], Family | None]] = []
 
     def __missing__(self, name: str) -> Family:
-        return _composed(name)
+        return getattr(_composed, _attribute_of(name))
 
 
 FAMILIES = Registry()
+_composed = SimpleNamespace()  # Not a dict, which torch.compile would copy before all of a trace's are in it.
 
 
 @assume_constant_result  # A compiler would not get through composing.
-def _composed(name: str) -> Family:
+def _attribute_of(name: str) -> str:
+    return _compose(name)
+
+
+@functools.cache
+def _compose(name: str) -> str:
+    """Returns the attribute of `_composed` that then holds it."""
     for compose in FAMILIES.composers:
         if (family := compose(name)) is not None:
-            return family
+            attribute = f"family_{name.encode().hex()}"
+            setattr(_composed, attribute, family)
+            return attribute
     raise KeyError(name)
 
 

@@ -1,6 +1,5 @@
 """From a program's name to its declaration, and to its steps in the native module."""
 
-import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -53,7 +52,6 @@ def _layer(name: str) -> Layer:
     return _WRAPPERS[word](_layer(inner))
 
 
-@functools.cache
 def _compose(name: str) -> Program | None:
     if "." not in name and name not in _STAND_ALONE:
         return None
