@@ -7,6 +7,11 @@ from torch import Tensor
 from torch.distributions import NegativeBinomial
 
 
+def softplus(x: Tensor) -> Tensor:
+    """Compiled, this is several times faster than torch's, whose log1p is slow. It overflows from 88."""
+    return torch.log(1 + x.exp())
+
+
 def poisson(rate: Tensor, log_rate: Tensor, target: Tensor, constant: str = "exact") -> Tensor:
     """Takes both forms of the rate, so that an exp link costs no logarithm."""
     loss = rate - target * log_rate
@@ -23,6 +28,10 @@ def normal(loc: Tensor, var: Tensor, target: Tensor, constant: str = "exact", be
     if constant == "exact":
         loss = loss + 0.5 * math.log(2 * math.pi)
     return loss * var.detach() ** beta if beta else loss
+
+
+def normal_by_log_std(loc: Tensor, log_std: Tensor, target: Tensor) -> Tensor:
+    return 0.5 * ((target - loc) * torch.exp(-log_std)) ** 2 + log_std + 0.5 * math.log(2 * math.pi)
 
 
 def negative_binomial(mean: Tensor, concentration: Tensor) -> NegativeBinomial:

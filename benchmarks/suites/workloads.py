@@ -1,7 +1,5 @@
 """Whole losses modelled on public codebases, from the raw head, against the same loss written out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -13,16 +11,11 @@ import fusednll as fn
 from benchmarks import formulas
 from benchmarks.plots import plot_by_case
 from benchmarks.suite import Options, Suite
-from fusednll.bench.contest import Batch, Case, Contest
+from benchmarks.suites import wrapped
+from benchmarks.workload import Shape, Workload, cases_of, chance, gene_counts
+from fusednll.bench.contest import Batch, Case
 from fusednll.bench.dropins import counts, positive, real
-from fusednll.bench.problem import COMPILE, EAGER, TRAINING, Problem, loss_scale
-from fusednll.bench.settings import Settings
-
-Shape = tuple[int, ...]
-
-
-def _chance(probability: float, shape: Shape, device: torch.device) -> Tensor:
-    return torch.rand(shape, device=device) < probability
+from fusednll.bench.problem import TRAINING, Problem, loss_scale
 
 
 def _genomics(shape: Shape, device: torch.device) -> Problem:
@@ -33,7 +26,7 @@ def _genomics(shape: Shape, device: torch.device) -> Problem:
         rate = F.softplus(head.float())
         return formulas.poisson(rate, rate.log(), coverage, "drop").mean()
 
-    coverage = real(shape, device).exp_() * _chance(0.6, shape, device)
+    coverage = real(shape, device).exp_() * chance(0.6, shape, device)
     return Problem(fused, formula, [Batch((real(shape, device).bfloat16(),), (coverage,))])
 
 
@@ -48,7 +41,7 @@ def _spikes(count_dtype: torch.dtype, shape: Shape, device: torch.device) -> Pro
     trials, steps, neurons = shape
     head = (real((steps, trials, neurons), device) - 4).half()
     spikes = torch.poisson(torch.full(shape, 0.02, device=device)).to(count_dtype)
-    return Problem(fused, formula, [Batch((head,), (spikes, _chance(0.25, shape, device)), loss_scale(head))])
+    return Problem(fused, formula, [Batch((head,), (spikes, chance(0.25, shape, device)), loss_scale(head))])
 
 
 def _gaps(shape: Shape, device: torch.device) -> Problem:
@@ -62,17 +55,13 @@ def _gaps(shape: Shape, device: torch.device) -> Problem:
         loss = formulas.poisson(head.exp(), head, torch.where(kept, target, 0.0), "stirling")
         return formulas.reduce(loss, kept, dim=(1, 2)).mean()
 
-    target = counts(shape, device).masked_fill_(_chance(0.3, shape, device), torch.nan)
+    target = counts(shape, device).masked_fill_(chance(0.3, shape, device), torch.nan)
     return Problem(fused, formula, [Batch((real(shape, device),), (target,))])
 
 
 def _cells_batch(shape: Shape, device: torch.device, *more_parameters: Tensor) -> Batch:
-    # A Pareto tail: half the non-zero counts are 1, and one in a thousand reaches the cap.
-    tail = torch.rand(shape, device=device).reciprocal_().floor_().clamp_(max=1000)
-    exposure = positive((shape[0], 1), device)
-    return Batch(
-        (real(shape, device) - 2, exposure, *more_parameters), (tail * _chance(0.08, shape, device),)
-    )
+    parameters = real(shape, device) - 2, positive((shape[0], 1), device), *more_parameters
+    return Batch(parameters, (gene_counts(shape, 0.08, device),))
 
 
 def _cells(shape: Shape, device: torch.device) -> Problem:
@@ -103,7 +92,7 @@ def _cells_negative_binomial(shape: Shape, device: torch.device) -> Problem:
 
 
 def _forecast_batch(shape: Shape, parameters: int, device: torch.device) -> Batch:
-    weight = positive(shape, device) * _chance(0.9, shape, device)
+    weight = positive(shape, device) * chance(0.9, shape, device)
     return Batch((real((*shape, parameters), device),), (real(shape, device), weight))
 
 
@@ -145,7 +134,7 @@ def _weather(shape: Shape, device: torch.device) -> Problem:
 
     head = real((*shape[:-1], 2 * shape[-1]), device).bfloat16()
     return Problem(
-        fused, formula, [Batch((head,), (real(shape, device), _chance(0.85, (shape[2], 1), device)))]
+        fused, formula, [Batch((head,), (real(shape, device), chance(0.85, (shape[2], 1), device)))]
     )
 
 
@@ -159,49 +148,31 @@ def _depth(shape: Shape, device: torch.device) -> Problem:
         return formulas.reduce(formulas.normal(loc, F.softplus(raw_var) + 1e-6, depth, beta=0.5), valid)
 
     head = real((shape[0], 2, *shape[1:]), device).half()
-    batch = Batch((head,), (positive(shape, device), _chance(0.7, shape, device)), loss_scale(head))
+    batch = Batch((head,), (positive(shape, device), chance(0.7, shape, device)), loss_scale(head))
     return Problem(fused, formula, [batch])
-
-
-@dataclass(frozen=True)
-class _Workload:
-    problem: Callable[[Shape, torch.device], Problem]
-    shape: Shape
-    """The target's shape."""
-    small_shape: Shape
-    cpu_shape: Shape | None = None
-
-    def contest(self, shape: Shape, settings: Settings) -> Contest:
-        return self.problem(shape, settings.device).contest(settings.backends)
-
-    def shapes(self, options: Options) -> tuple[Shape, ...]:
-        full = self.shape if options.on_gpu else self.cpu_shape or self.shape
-        return (self.small_shape,) if options.quick else (self.small_shape, full)
 
 
 _SPIKES_SHAPES = ((512, 180, 182), (8, 180, 182))
 _CELLS_SHAPES = ((4096, 20000), (128, 2000), (1024, 20000))
 _FORECAST_SHAPES = ((1024, 96, 8), (32, 96, 8))
 _WORKLOADS = {
-    "genomics": _Workload(_genomics, (4, 896, 5313), (1, 896, 5313)),
-    "spikes uint8": _Workload(partial(_spikes, torch.uint8), *_SPIKES_SHAPES),
-    "spikes int64": _Workload(partial(_spikes, torch.int64), *_SPIKES_SHAPES),
-    "gaps": _Workload(_gaps, (256, 45, 182), (8, 45, 182)),
-    "cells": _Workload(_cells, *_CELLS_SHAPES),
-    "forecast": _Workload(_forecast, *_FORECAST_SHAPES),
-    "weather": _Workload(_weather, (4, 3, 63784, 17), (1, 3, 63784, 17)),
-    "depth": _Workload(_depth, (16, 416, 544), (1, 416, 544)),
-    "cells negative-binomial": _Workload(_cells_negative_binomial, *_CELLS_SHAPES),
-    "forecast student-t": _Workload(_forecast_student_t, *_FORECAST_SHAPES),
+    "genomics": Workload(_genomics, (4, 896, 5313), (1, 896, 5313)),
+    "spikes uint8": Workload(partial(_spikes, torch.uint8), *_SPIKES_SHAPES),
+    "spikes int64": Workload(partial(_spikes, torch.int64), *_SPIKES_SHAPES),
+    "gaps": Workload(_gaps, (256, 45, 182), (8, 45, 182)),
+    "cells": Workload(_cells, *_CELLS_SHAPES),
+    "forecast": Workload(_forecast, *_FORECAST_SHAPES),
+    "weather": Workload(_weather, (4, 3, 63784, 17), (1, 3, 63784, 17)),
+    "depth": Workload(_depth, (16, 416, 544), (1, 416, 544)),
+    "cells negative-binomial": Workload(_cells_negative_binomial, *_CELLS_SHAPES),
+    "forecast student-t": Workload(_forecast_student_t, *_FORECAST_SHAPES),
 }
 
 
 def _cases(options: Options) -> list[Case]:
-    return [
-        Case(TRAINING, name, shape, partial(workload.contest, shape, options.settings), (EAGER, COMPILE))
-        for name, workload in _WORKLOADS.items()
-        for shape in workload.shapes(options)
-    ]
+    return cases_of(TRAINING, _WORKLOADS, options) + cases_of(
+        f"wrapped {TRAINING}", wrapped.WORKLOADS, options
+    )
 
 
 SUITE = Suite("Whole losses from the raw head against the same written out", _cases, plot_by_case)
