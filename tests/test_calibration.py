@@ -109,7 +109,7 @@ def test_independent_is_judged_by_component():
         (
             ValueError,
             "ordered, scalar",
-            lambda: fn.central_interval(fn.Categorical(logits=torch.ones(2)), 0.9),
+            lambda: fn.central_interval(torchs.Dirichlet(torch.ones(2)), 0.9),
         ),
         (
             ValueError,

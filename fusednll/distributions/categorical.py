@@ -11,12 +11,13 @@ from fusednll.backends.reference import widest_dtype
 from fusednll.backends.reference.report import report
 from fusednll.core.arguments import require_tensor
 from fusednll.distributions.containers import Container
+from fusednll.distributions.wrapper_laws import CategoricalLaw
 from fusednll.parameters import Part
 
 _LONGEST_NARROW_SUM = 1024
 
 
-class Categorical(Container, torch.distributions.Categorical):
+class Categorical(Container, CategoricalLaw):
     """Classes along the last dimension. Unlike torch's, it normalises its parameter only when asked."""
 
     _validate_args = False

@@ -23,79 +23,22 @@ def from_torch_class(name: str) -> Tensor:
     return cast(Tensor, property(lambda self: getattr(self.to_torch(), name)))
 
 
-class Predictive(Distribution):
-    """Reaches the parameters only through `_raw_parameters`, so it does not care how they are stored."""
+class HasLaw(Distribution):
+    """Its moments, samples, `cdf` and `icdf` are those of `law`."""
 
-    family: str
-    _law_class: ClassVar[Any]  # A Law that takes the parameters in the family's order.
-    _least_dtype = torch.float32
-
-    def _raw_parameters(self) -> list[tuple[Operand, str, float]]:
-        """Each parameter's tensor or number (None if left out), link and floor, in the family's order."""
-        raise NotImplementedError
-
-    def to_torch(self) -> Distribution:
-        """The same distribution as an instance of torch's own class, with links and exposure applied."""
-        raise NotImplementedError
-
-    def to_torch_for(self, dtype: torch.dtype) -> Distribution:
-        """`to_torch`, to meet values of `dtype`. For float64, no number or link rounds to float32 first."""
-        if dtype is not torch.float64 or parameter_dtype(self, torch.float32) is dtype:
-            return self.to_torch()
-        widened = copy.copy(self)
-        widened._least_dtype = dtype
-        return widened.to_torch()
-
-    def _device(self) -> torch.device | None:
-        """A scalar on the CPU may go with tensors elsewhere."""
-        devices = [x.device for x, _, _ in self._raw_parameters() if isinstance(x, Tensor)]
-        others = [each for each in devices if each.type != "cpu"]
-        return (others or devices)[0] if devices else None
-
-    def _linked(
-        self, dtype: torch.dtype | None = None, device: torch.device | None = None
-    ) -> list[reference.Parameter]:
-        """The parameters in plain torch, by default in the kernels' type. No exposure counts as 1."""
-        raws, links, floors = zip(*self._raw_parameters(), strict=True)
-        dtype = dtype or parameter_dtype(self, self._least_dtype)
-        tensors = reference.as_tensors(raws, dtype, self._device() or device)
-        return [reference.Parameter(*each) for each in zip(tensors, links, floors, strict=True)]
-
-    def _values(self) -> list[Tensor]:
-        return [parameter.value for parameter in self._linked()]
-
-    def _domains(self) -> list[tuple[str, Operand, Interval | None]]:
-        """Each parameter's name, raw value, and the bounds that no link has lifted."""
-        family = FAMILIES[self.family]
-        return [
-            (name, x, family.domains.get(name) if link == "identity" and isinstance(x, Tensor) else None)
-            for name, (x, link, _) in zip(family.parameters, self._raw_parameters(), strict=True)
-        ]
-
-    def require_valid(self, where: Tensor | None = None, prefix: str = "") -> None:
-        """Raises if a parameter lies outside its domain, anywhere or `where`. It waits for the device."""
-        for name, x, domain in self._domains():
-            if (
-                domain is not None
-                and (domain.excludes(x) if where is None else domain.excludes(x) & where).any()
-            ):
-                raise ValueError(f"{prefix}{name} has entries outside [{domain.low:g}, {domain.high:g}]")
+    _needs_double = True  # Or else the parameters' own type serves for moments and samples.
 
     def law(self, dtype: torch.dtype | None = None, device: torch.device | None = None) -> Law:
         """A parameter outside its domain becomes NaN here, or it could give plausible numbers."""
-        device = self._device() or device or torch.empty(0).device
-        parameters = self._linked(dtype or reference.widest_dtype(device), device)
-        for parameter, (_, _, domain) in zip(parameters, self._domains(), strict=True):
-            if domain is not None:
-                parameter.raw = torch.where(domain.excludes(parameter.raw), math.nan, parameter.raw)
-        return self._law_of(*parameters)
+        raise NotImplementedError
 
-    def _law_of(self, *parameters: reference.Parameter) -> Law:
-        return type(self)._law_class(*parameters)
+    def require_valid(self, where: Tensor | None = None, prefix: str = "") -> None:
+        """Raises if a parameter lies outside its domain, anywhere or `where`. It waits for the device."""
+        raise NotImplementedError
 
     def _summary(self, compute: Callable[[Law], Tensor], sample_shape: Sequence[int] = ()) -> Tensor:
         dtype = parameter_dtype(self, torch.float32)
-        law = self.law(None if type(self)._law_class.needs_double else dtype)
+        law = self.law(None if self._needs_double else dtype)
         return filled(compute(law).to(dtype), self._extended_shape(torch.Size(sample_shape)))
 
     @property
@@ -130,22 +73,22 @@ class Predictive(Distribution):
             raise NotImplementedError(f"{type(self).__name__}'s samples have no gradient; call sample")
         return self._draw(sample_shape)
 
-    def _at(self, value: Tensor | float, compute: Callable[[Law, Tensor], Tensor]) -> Tensor:
-        """Computed in float64, and rounded once."""
+    def _at(self, value: Tensor | float, compute: Callable[[Law, Tensor, torch.dtype], Tensor]) -> Tensor:
+        """Computed in float64, and rounded once, to the type that `compute` is told."""
         value, dtype = as_tensor_or_number(value, "value"), parameter_dtype(self, torch.float32)
         if isinstance(value, Tensor):
             if value.is_complex():
                 raise TypeError(f"value must be real, not {value.dtype}")
-            if not broadcasts(value.shape, self.batch_shape):
+            if not broadcasts(value.shape, shape := self._extended_shape()):
                 raise ValueError(
-                    f"value of shape {tuple(value.shape)} does not broadcast with {tuple(self.batch_shape)}"
+                    f"value of shape {tuple(value.shape)} does not broadcast with {tuple(shape)}"
                 )
             law, dtype = self.law(device=value.device), value.dtype if value.dtype is torch.float64 else dtype
             value = value.to(law.device, law.dtype)
         else:
             law = self.law()
             value = law.constant(value)
-        return filled(compute(law, value).to(dtype), torch.broadcast_shapes(value.shape, law.shape))
+        return filled(compute(law, value, dtype).to(dtype), torch.broadcast_shapes(value.shape, law.shape))
 
     def cdf(self, value: Tensor | float) -> Tensor:
         """P(Y <= value)"""
@@ -153,15 +96,92 @@ class Predictive(Distribution):
 
     def icdf(self, value: Tensor | float) -> Tensor:
         """The least y with P(Y <= y) >= value. NaN for a value outside [0, 1]."""
-        return self._at(value, lambda law, p: law.quantile(torch.where((p < 0) | (p > 1), math.nan, p)))
+        return self._at(value, lambda law, p, _: law.quantile(torch.where((p < 0) | (p > 1), math.nan, p)))
 
 
-def _cdf(law: Law, y: Tensor) -> Tensor:
+def _cdf(law: Law, y: Tensor, dtype: torch.dtype) -> Tensor:
     """The outer edges of bins are infinite, and must not put NaN into the parameters' gradients."""
     if law.wraps:
         return law.tail(y)
-    share = law.tail(torch.where(y.isinf(), 1, y))
+    share = law.tail(torch.where(y.isinf(), 1, law.snapped(y, dtype)))
     return torch.where(y.isinf(), 0 * share + (y > 0), share)
+
+
+class Predictive(HasLaw):
+    """Reaches the parameters only through `_raw_parameters`, so it does not care how they are stored."""
+
+    family: str
+    _law_class: ClassVar[Any]  # A Law that takes the parameters in the family's order.
+    _least_dtype = torch.float32
+    wraps_a_base = False
+    base: Distribution  # Only if so.
+
+    def _raw_parameters(self) -> list[tuple[Operand, str, float]]:
+        """Each parameter's tensor or number (None if left out), link and floor, in the family's order."""
+        raise NotImplementedError
+
+    def to_torch(self) -> Distribution:
+        """The same distribution as an instance of torch's own class, with links and exposure applied."""
+        raise NotImplementedError
+
+    def to_torch_for(self, dtype: torch.dtype) -> Distribution:
+        """`to_torch`, to meet values of `dtype`. For float64, no number or link rounds to float32 first."""
+        if dtype is not torch.float64 or parameter_dtype(self, torch.float32) is dtype:
+            return self.to_torch()
+        widened = copy.copy(self)
+        widened._least_dtype = dtype
+        return widened.to_torch()
+
+    def _device(self, beside: torch.device | None = None) -> torch.device | None:
+        """A scalar on the CPU may go with tensors elsewhere, its own or others that are on `beside`."""
+        devices = [x.device for x, _, _ in self._raw_parameters() if isinstance(x, Tensor)]
+        devices += [] if beside is None else [beside]
+        others = [each for each in devices if each.type != "cpu"]
+        return (others or devices)[0] if devices else None
+
+    def _linked(
+        self, dtype: torch.dtype | None = None, device: torch.device | None = None
+    ) -> list[reference.Parameter]:
+        """The parameters in plain torch, by default in the kernels' type. No exposure counts as 1."""
+        raws, links, floors = zip(*self._raw_parameters(), strict=True)
+        dtype = dtype or parameter_dtype(self, self._least_dtype)
+        tensors = reference.as_tensors(raws, dtype, self._device(device))
+        return [reference.Parameter(*each) for each in zip(tensors, links, floors, strict=True)]
+
+    def _values(self) -> list[Tensor]:
+        return [parameter.value for parameter in self._linked()]
+
+    def _domains(self) -> list[tuple[str, Operand, Interval | None]]:
+        """Each parameter's name, raw value, and the bounds that no link has lifted."""
+        family = FAMILIES[self.family]
+        return [
+            (name, x, family.domains.get(name) if link == "identity" and isinstance(x, Tensor) else None)
+            for name, (x, link, _) in zip(family.parameters, self._raw_parameters(), strict=True)
+        ]
+
+    def require_valid(self, where: Tensor | None = None, prefix: str = "") -> None:
+        for name, x, domain in self._domains():
+            if (
+                domain is not None
+                and (domain.excludes(x) if where is None else domain.excludes(x) & where).any()
+            ):
+                raise ValueError(f"{prefix}{name} has entries outside [{domain.low:g}, {domain.high:g}]")
+
+    def law(self, dtype: torch.dtype | None = None, device: torch.device | None = None) -> Law:
+        device = self._device(device) or torch.empty(0).device
+        parameters = self._linked(dtype or reference.widest_dtype(device), device)
+        for parameter, (_, _, domain) in zip(parameters, self._domains(), strict=True):
+            parameter.raw = parameter.raw.to(device)
+            if domain is not None:
+                parameter.raw = torch.where(domain.excludes(parameter.raw), math.nan, parameter.raw)
+        return self._law_of(*parameters)
+
+    @property
+    def _needs_double(self) -> bool:  # type: ignore[override]
+        return type(self)._law_class.needs_double
+
+    def _law_of(self, *parameters: reference.Parameter) -> Law:
+        return type(self)._law_class(*parameters)
 
 
 def filled(x: Tensor, shape: torch.Size) -> Tensor:
@@ -181,7 +201,8 @@ def parameter_dtype(holder: object, at_least: torch.dtype) -> torch.dtype:
         in_double = any(
             isinstance(x, Tensor) and x.dtype is torch.float64 for x, _, _ in holder._raw_parameters()
         )
-        return torch.promote_types(at_least, torch.float64 if in_double else torch.float32)
+        at_least = torch.promote_types(at_least, torch.float64 if in_double else torch.float32)
+        return parameter_dtype(holder.base, at_least) if holder.wraps_a_base else at_least
     if isinstance(holder, Tensor) and holder.is_floating_point():
         return torch.promote_types(at_least, holder.dtype)
     if isinstance(holder, Distribution | Transform | list):

@@ -9,7 +9,7 @@ from torch.distributions import Distribution
 from fusednll.distributions.predictive import parameter_dtype
 from fusednll.distributions.unfused import reduced
 from fusednll.engine.weighted import Options
-from fusednll.evaluation.lookup import law_and_target
+from fusednll.evaluation.elements import law_and_target
 
 
 @torch.no_grad()

@@ -24,6 +24,11 @@ def with_slope(result: Tensor, x: Tensor, slope: Callable[[Tensor, Tensor], Tens
     return _WithSlope.apply(result, x, slope)
 
 
+def without_slope(result: Tensor, source: Tensor, lacks: str) -> Tensor:
+    """For a result that depends on what `source` does, unknown to autograd: a derivative raises `lacks`."""
+    return _OnHost.apply(lambda x, _: x.copy(), lacks, result, source) if source.requires_grad else result
+
+
 class _OnHost(torch.autograd.Function):
     @staticmethod
     def forward(function: Callable[..., Any], lacks: str, *arguments: Tensor) -> Tensor:

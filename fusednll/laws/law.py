@@ -1,12 +1,16 @@
 """What a law provides, and what follows from its distribution function alone."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar, NoReturn
 
 import torch
 from torch import Tensor
 
-from fusednll.laws import numerics
+from fusednll.laws import host, numerics
+
+# How far into each tail the landmarks lie, in a Normal's standard deviations.
+DEPTHS = (1, 2, 3, 4, 5, 6, 7, 7.8)
 
 
 class Law:
@@ -20,6 +24,7 @@ class Law:
     needs_double: ClassVar[bool] = True  # Or else float32 serves for its moments and samples.
     has_atoms = False  # Some values have a probability of their own.
     is_count = False  # Those are whole numbers, and it takes no others.
+    hides_counts = False  # A transform has moved counts off the whole numbers.
     wraps = False  # Its outcomes lie on a circle, so `tail` is periodic.
 
     def __init__(self, *parameters: Tensor) -> None:
@@ -38,19 +43,42 @@ class Law:
         low, high = self.bounds()
         return (y < low - 1e-6 * low.abs()) | (y > high + 1e-6 * high.abs())
 
+    def atoms(self) -> list[Tensor]:
+        """The values that may have a probability of their own, but for counts."""
+        return []
+
+    def snapped(self, y: Tensor, rounding: torch.dtype | None = None) -> Tensor:
+        """Puts y on an atom, gradient and all, where the two differ only by that type's rounding."""
+        slack = 0.0 if rounding is None else 2 * torch.finfo(rounding).eps
+        for atom in self.atoms():
+            y = torch.where(((y - atom).abs() <= slack * atom.abs()) & atom.isfinite(), atom, y)
+        return y
+
+    def observed(self, y: Tensor) -> Tensor:
+        """The outcome that a target stands for. Under censoring, one beyond a bound stands for the bound."""
+        return y
+
     def tail(self, y: Tensor, upper: bool = False) -> Tensor:
         """P(Y <= y), or P(Y > y) if `upper`. Neither is 1 minus the other, so both are right when tiny."""
         raise NotImplementedError
 
-    def before(self, y: Tensor) -> Tensor:
-        """P(Y < y). A law with atoms that are not counts needs its own."""
-        return self.tail(y.ceil() - 1 if self.is_count else y)
+    def before(self, y: Tensor, upper: bool = False) -> Tensor:
+        """P(Y < y), or P(Y >= y) if `upper`. A law with atoms that are not counts needs its own."""
+        return self.tail(y.ceil() - 1 if self.is_count else y, upper)
+
+    def mass(self, y: Tensor) -> Tensor:
+        """P(Y = y)"""
+        return self.tail(y) - self.before(y)
 
     def quantile(self, p: Tensor, upper: bool = False) -> Tensor:
         """The least y with P(Y <= y) >= p, or with P(Y > y) <= p if `upper`."""
         with torch.no_grad():
             low, high = self.bracket(p, upper)
-            return numerics.least_root(lambda y: self.surplus(y, p, upper), low, high, whole=self.is_count)
+            root = numerics.least_root(lambda y: self.surplus(y, p, upper), low, high, whole=self.is_count)
+        if self.is_count or not torch.is_grad_enabled():
+            return root
+        lacks = f"{type(self).__name__}'s icdf has no derivative"
+        return host.without_slope(root, self.surplus(root, p, upper), lacks)
 
     def surplus(self, y: Tensor, p: Tensor, upper: bool) -> Tensor:
         """Negative below that quantile, and nowhere else."""
@@ -60,16 +88,16 @@ class Law:
         """A value at or below that quantile, and one at or above it."""
         raise NotImplementedError
 
-    def landmarks(self) -> list[Tensor]:
+    def landmarks(self, depths: Sequence[float] = DEPTHS) -> list[Tensor]:
         """Points between which `tail` is smooth and changes little, and beyond which it is negligible."""
-        shares = [self.constant(math.erfc(z / math.sqrt(2)) / 2) for z in (1, 2, 3, 4, 5, 6, 7, 7.8)]
+        shares = [self.constant(math.erfc(z / math.sqrt(2)) / 2) for z in depths]
         ends = [self.quantile(share, upper) for share in shares for upper in (False, True)]
         median = self.quantile(self.constant(0.5))
         return [median, *[torch.where(end.isinf(), median, end) for end in ends]]
 
     def crps(self, y: Tensor) -> Tensor:
         """The integral over x of P(Y <= x)^2 below y, and of P(Y > x)^2 from y on."""
-        if self.wraps or self.has_atoms != self.is_count:
+        if self.wraps or self.hides_counts:
             raise NotImplementedError(
                 "crps takes no angles or counts under a transform, but an outermost affine one"
             )

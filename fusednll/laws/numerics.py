@@ -70,6 +70,14 @@ def integral(function: Function, points: Sequence[Tensor]) -> Tensor:
     )
 
 
+def integral_of_powers(function: Function, points: Sequence[Tensor], centre: Tensor, width: Tensor) -> Tensor:
+    """The same, for one that may decay as a power of the distance from `centre`, beyond `width`."""
+    return integral(
+        lambda t: function(centre + width * t.sinh()) * width * t.cosh(),
+        [((point - centre) / width).asinh() for point in points],
+    )
+
+
 def series(term: Function, points: Sequence[Tensor]) -> Tensor:
     """The sum over the whole numbers from the least point up to the greatest, without that one."""
 
