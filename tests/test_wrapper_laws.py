@@ -270,6 +270,15 @@ def test_an_events_scalars_come_from_one_component():
     assert_close(mixture.cdf(0), double([0.5] * 4))
 
 
+def test_a_mixture_of_vectors_with_no_order_has_samples_and_moments():
+    components = torchs.MultivariateNormal(double([[0, 4], [4, 0]]), double([[1, 0.5], [0.5, 1]]))
+    mixture = fn.Mixture(components, LOGITS.expand(3, 2))
+    assert_close((mixture.mean[0], mixture.variance[0]), (double([3, 1]), double([4, 4])))
+    assert_close(mixture.sample((2000,)).mean(0), mixture.mean, rtol=0, atol=0.2)
+    with pytest.raises(ValueError, match="ordered, scalar outcomes, unlike MultivariateNormal"):
+        mixture.cdf(0)
+
+
 def test_a_mixture_of_angles():
     mixture = fn.Mixture(fn.VonMises(double([2.5, -2.5]), 8), LOGITS)
     resultant = (1j * mixture.sample((5000,))).exp().mean()

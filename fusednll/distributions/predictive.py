@@ -122,7 +122,7 @@ class Predictive(HasLaw):
 
     def to_torch(self) -> Distribution:
         """The same distribution as an instance of torch's own class, with links and exposure applied."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} has no counterpart in torch.distributions")
 
     def to_torch_for(self, dtype: torch.dtype) -> Distribution:
         """`to_torch`, to meet values of `dtype`. For float64, no number or link rounds to float32 first."""

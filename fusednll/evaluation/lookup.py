@@ -33,7 +33,7 @@ def law_of(distribution: torchs.Distribution, device: torch.device | None = None
     if _keeps_functions_of(distribution, torchs.Categorical):
         return categorical.Categorical(distribution.probs.to(widest_dtype(distribution.probs.device)))
     if distribution.event_shape:
-        raise _unordered(distribution)
+        return foreign.Unordered(distribution, None, device)
     return foreign.OwnFunctions(distribution, declared(distribution, "support"), device)
 
 
@@ -75,12 +75,6 @@ def _keeps_functions_of(distribution: torchs.Distribution, parent: type[_Parent]
     return isinstance(distribution, parent) and own.cdf is parent.cdf and own.icdf is parent.icdf
 
 
-def _unordered(distribution: torchs.Distribution) -> ValueError:
-    return ValueError(
-        f"distribution must have ordered, scalar outcomes, unlike {type(distribution).__name__}"
-    )
-
-
 def _require_constraints(distribution: torchs.Distribution, kept: Tensor | None, prefix: str) -> None:
     for name, constraint in distribution.arg_constraints.items():
         if (value := distribution.__dict__.get(name)) is not None:
@@ -99,18 +93,29 @@ def _mixture(mixture: torchs.MixtureSameFamily, device: torch.device | None) -> 
 
 def _transformed(distribution: torchs.TransformedDistribution, device: torch.device | None) -> Law:
     def applied(law: Law, transform: torchs.Transform) -> Law:
-        if isinstance(transform, torchs.ComposeTransform):
-            return functools.reduce(applied, transform.parts, law)
         if type(transform) is torchs.AffineTransform:
             loc, scale = (
                 torch.as_tensor(x, dtype=law.dtype, device=law.device)
                 for x in (transform.loc, transform.scale)
             )
             return transformed.Affine(law, loc, scale)
-        if transform.domain.event_dim or not transform.bijective:
-            raise _unordered(distribution)
         return transformed.Transformed(law, transform)
 
-    law = functools.reduce(applied, distribution.transforms, law_of(distribution.base_dist, device))
+    transforms = _flattened(distribution.transforms)
+    if not all(map(_keeps_order, transforms)):
+        return foreign.Unordered(distribution, None, device)
+    law = functools.reduce(applied, transforms, law_of(distribution.base_dist, device))
     has_moments = type(distribution).mean is not torchs.TransformedDistribution.mean
     return foreign.WithOwnMoments(law, distribution) if has_moments else law
+
+
+def _flattened(transforms: list[torchs.Transform]) -> list[torchs.Transform]:
+    nested = [_flattened(x.parts) if isinstance(x, torchs.ComposeTransform) else [x] for x in transforms]
+    return [each for parts in nested for each in parts]
+
+
+def _keeps_order(transform: torchs.Transform) -> bool:
+    """Or reverses it. An affine one is elementwise whatever its `event_dim`."""
+    return type(transform) is torchs.AffineTransform or (
+        transform.bijective and not transform.domain.event_dim
+    )

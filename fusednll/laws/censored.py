@@ -103,7 +103,7 @@ class Censored(Wrapper):
 
         with torch.no_grad():
             near = self.base.landmarks(DEPTHS[:2])
-            width = sum((each - centre).abs() for each in near) / len(near)
+            width = torch.stack(torch.broadcast_tensors(*[(each - centre).abs() for each in near])).mean(0)
             width = torch.where(width > 0, width, 1)
         return median, lambda n: numerics.integral_of_powers(
             lambda x: n * beyond(x) * (x - median) ** (n - 1), points, median.detach(), width

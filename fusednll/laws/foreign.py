@@ -57,7 +57,7 @@ class OwnFunctions(_OwnMoments):
         held = [x.device for x in distribution.__dict__.values() if isinstance(x, Tensor)]
         device = held[0] if held else device or torch.get_default_device()
         super().__init__(
-            torch.zeros((), dtype=widest_dtype(device), device=device).expand(distribution.batch_shape)
+            torch.zeros((), dtype=widest_dtype(device), device=device).expand(distribution._extended_shape())
         )
 
     def bounds(self) -> tuple[Tensor, Tensor]:
@@ -97,6 +97,15 @@ class OwnFunctions(_OwnMoments):
     def draw(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         distribution, extra = self.distribution, len(shape) - len(self.shape)
         if shape[extra:] != self.shape:
-            distribution = distribution.expand(shape[extra:])
+            distribution = distribution.expand(shape[extra : len(shape) - len(distribution.event_shape)])
         sample = distribution.rsample if distribution.has_rsample else distribution.sample
         return self._own(lambda: sample(shape[:extra]), "sample")
+
+
+class Unordered(OwnFunctions):
+    """Vectors, say. As a mixture's components they still give samples and moments."""
+
+    def _call(self, name: str, value: Tensor) -> Tensor:
+        raise ValueError(
+            f"distribution must have ordered, scalar outcomes, unlike {type(self.distribution).__name__}"
+        )
