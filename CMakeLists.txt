@@ -49,7 +49,7 @@ file(GLOB family_headers CONFIGURE_DEPENDS csrc/families/*.h)
 list(FILTER family_headers EXCLUDE REGEX "/all[.]h$")
 
 function(add_cpu_kernel isa)
-  add_library(cpu_${isa} OBJECT csrc/cpu/kernel.cpp csrc/cpu/find_loops.cpp)
+  add_library(cpu_${isa} OBJECT csrc/cpu/kernel.cpp csrc/cpu/find_loops.cpp csrc/cpu/stage_loops.cpp)
   set(targets cpu_${isa})
   # Families compile apart: in parallel, and only when they change.
   foreach(header ${family_headers})

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "core/dtype.h"
-#include "core/formula.h"
+#include "core/program.h"
 #include "core/sum.h"
 
 namespace fusednll {
@@ -31,7 +31,7 @@ struct Axis {
 // Maps an element's number to its place in one tensor. Each tensor merges its own axes, so a contiguous one
 // has a single axis whatever the others look like. With no axes, all elements share one value.
 struct View {
-  char* data;    // Null for a Python number.
+  char* data;    // Null for a Python number, and for positions, whose values are their own offsets.
   double value;  // That number.
   DType dtype;
   int32_t rank;
@@ -43,6 +43,7 @@ struct View {
   };
 
   FUSEDNLL_INLINE bool is_uniform() const { return rank == 0; }
+  FUSEDNLL_INLINE bool is_position() const { return rank > 0 && !data; }
   FUSEDNLL_INLINE bool is_contiguous() const { return rank == 1 && axes[0].stride == 1; }
 
   FUSEDNLL_INLINE Place locate(int64_t index) const {
@@ -61,6 +62,7 @@ struct View {
 struct Output {
   View view;  // Indexed by element, row, column or 0, according to `sum`.
   Sum sum;
+  bool is_maximum;   // Takes the place of the sum.
   int64_t results;   // How many sums there are.
   int64_t parts;     // How many blocks add to each. A lone block writes straight to `view`.
   double* partials;  // parts x results, when parts > 1.
@@ -110,11 +112,17 @@ struct Grid {
   }
 };
 
-// Only the family's own slots and outputs are filled in.
-struct Launch {
+// All that the loops of a family or a stage know, apart from where a tile is.
+struct Evaluation {
   Formula formula;
-  bool in_double;         // The compute type.
   double gradient_scale;  // 1 / count for a plain mean.
+  DType dtype;            // The first source's, which some loops are made for.
+};
+
+// Only the family's own slots and outputs are filled in.
+struct Launch : Evaluation {
+  const Steps* steps;  // Null for a plain family.
+  bool in_double;      // The compute type.
   Grid grid;
   View sources[kMaxSlots];
   Output outputs[kMaxOutputs];

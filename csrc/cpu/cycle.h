@@ -13,7 +13,7 @@ class Cycle {
 
   // False if the view has no cycle that would repay copying it.
   bool start(const View& view, const Grid& grid) {
-    period_ = view.axes[0].size;
+    period_ = view.axes[0].size, version = 0;
     for (int axis = 1; axis < view.rank; period_ *= view.axes[axis++].size) {
       if (view.axes[axis].stride != 0) continue;
       // A long period still repeats within a strip of columns.
@@ -43,7 +43,7 @@ class Cycle {
 
   alignas(64) T values[kCapacity];
   int length;
-  int64_t version = 0;  // Changes with `values`.
+  int64_t version;  // Changes with `values`.
 
  private:
   static void read_tiles(const View& view, int64_t first, int count, T* to) {

@@ -5,14 +5,14 @@
 namespace fusednll::FUSEDNLL_ISA {
 
 template <class T>
-FormulaLoops<T> find_loops(const Launch& launch) {
+FormulaLoops<T> find_loops(const Evaluation& evaluation) {
   FormulaLoops<T> loops{};
-  Families::visit(launch.formula.family,
-                  [&](auto family) { loops = loops_of_family<decltype(family), T>(launch); });
+  Families::visit(evaluation.formula.family,
+                  [&](auto family) { loops = loops_of_family<decltype(family), T>(evaluation); });
   return loops;
 }
 
-template FormulaLoops<float> find_loops(const Launch&);
-template FormulaLoops<double> find_loops(const Launch&);
+template FormulaLoops<float> find_loops(const Evaluation&);
+template FormulaLoops<double> find_loops(const Evaluation&);
 
 }  // namespace fusednll::FUSEDNLL_ISA

@@ -39,8 +39,7 @@ FUSEDNLL_INLINE Progress<T> advance(const Formula formula, const TileStreams str
     FUSEDNLL_UNROLL
     for (int parameter = 0; kHasTerms && parameter < F::kParameters; ++parameter) {
       const TermStream& terms = streams.terms[parameter];
-      memos.of_parameter[parameter] = {static_cast<T*>(terms.values) + (terms.is_uniform ? 0 : i),
-                                       terms.known};
+      memos.of_parameter[parameter] = {static_cast<T*>(terms.values) + (i & terms.wrap), terms.known};
     }
     if (!evaluate_pack<F>(formula, V(gradient_scale), read, write, progress.error, memos, Detours{},
                           upstream_may_be_zero))
@@ -51,32 +50,34 @@ FUSEDNLL_INLINE Progress<T> advance(const Formula formula, const TileStreams str
 
 // The one loop that has the careful steps. Where they are not needed, its bits are those of the others.
 template <class F, class T>
-__attribute__((noinline)) TileResult finish_carefully(const Launch& launch, const TileStreams& streams,
-                                                      int count, Progress<T> progress) {
-  progress = advance<F, T, /*kHasTerms=*/true, TakeDetours>(launch.formula, streams, launch.gradient_scale,
-                                                            count, progress);
+__attribute__((noinline)) TileResult finish_carefully(const Evaluation& evaluation,
+                                                      const TileStreams& streams, int count,
+                                                      Progress<T> progress) {
+  progress = advance<F, T, /*kHasTerms=*/true, TakeDetours>(evaluation.formula, streams,
+                                                            evaluation.gradient_scale, count, progress);
   return {sum_lanes<T>(progress.loss), progress.error};
 }
 
 template <class F, class T>
-TileResult careful_tile(const Launch& launch, const TileStreams& streams, int count) {
-  return finish_carefully<F, T>(launch, streams, count, {});
+TileResult careful_tile(const Evaluation& evaluation, const TileStreams& streams, int count) {
+  return finish_carefully<F, T>(evaluation, streams, count, {});
 }
 
-// `formula` and `settled` are the launch's and `streams`, with what is known of them at compile time.
+// `formula` and `settled` are the evaluation's and `streams`, with what is known of them at compile time.
 template <class F, class T, bool kHasTerms = false>
-FUSEDNLL_INLINE TileResult fast_tile(const Launch& launch, const TileStreams& streams, int count,
+FUSEDNLL_INLINE TileResult fast_tile(const Evaluation& evaluation, const TileStreams& streams, int count,
                                      Formula formula, const TileStreams& settled) {
   formula.small_floors = 0;
-  const Progress<T> progress =
-      advance<F, T, kHasTerms, MissDetours<Values<T>>>(formula, settled, launch.gradient_scale, count, {});
-  if (progress.done < count) return finish_carefully<F, T>(launch, streams, count, progress);
+  const Progress<T> progress = advance<F, T, kHasTerms, MissDetours<Values<T>>>(
+      formula, settled, evaluation.gradient_scale, count, {});
+  if (progress.done < count) return finish_carefully<F, T>(evaluation, streams, count, progress);
   return {sum_lanes<T>(progress.loss), 0};
 }
 
 template <class F, class T, bool kHasTerms = false>
-__attribute__((noinline)) TileResult any_tile(const Launch& launch, const TileStreams& streams, int count) {
-  return fast_tile<F, T, kHasTerms>(launch, streams, count, launch.formula, streams);
+__attribute__((noinline)) TileResult any_tile(const Evaluation& evaluation, const TileStreams& streams,
+                                              int count) {
+  return fast_tile<F, T, kHasTerms>(evaluation, streams, count, evaluation.formula, streams);
 }
 
 // Most calls have no option, no optional parameter, no link on a location, no sigmoid, and want no gradient
@@ -99,8 +100,9 @@ FUSEDNLL_INLINE Formula made_plain(Formula formula) {
 }
 
 template <class F, class T, bool kHasTerms>
-__attribute__((noinline)) TileResult plain_tile(const Launch& launch, const TileStreams& streams, int count) {
-  return fast_tile<F, T, kHasTerms>(launch, streams, count, made_plain<F>(launch.formula), streams);
+__attribute__((noinline)) TileResult plain_tile(const Evaluation& evaluation, const TileStreams& streams,
+                                                int count) {
+  return fast_tile<F, T, kHasTerms>(evaluation, streams, count, made_plain<F>(evaluation.formula), streams);
 }
 
 // Nothing else that the formula computes is used, so the compiler leaves it out.
@@ -127,7 +129,7 @@ uint32_t record_terms(const Formula& formula, int parameter, const T* raw, int c
 // The loop's own branches show in a short formula. This is the same loop with those settled, for the usual
 // tile: one dtype, a summed loss, and one upstream gradient. Its bits are those of `otherwise`.
 template <class F, Stream::Kind kKind, bool kHasTerms>
-FUSEDNLL_INLINE TileResult usual_tile(const Launch& launch, const TileStreams& general, int count,
+FUSEDNLL_INLINE TileResult usual_tile(const Evaluation& evaluation, const TileStreams& general, int count,
                                       Formula formula, TileFunction otherwise) {
   constexpr int kUpstream = Slots{F::kParameters}.upstream();
   TileStreams streams{};
@@ -138,13 +140,14 @@ FUSEDNLL_INLINE TileResult usual_tile(const Launch& launch, const TileStreams& g
   for (int i = 0; i < F::kInputs; ++i) {
     const Stream source = general.sources[i], gradient = general.outputs[gradient_of(i)];
     const bool is_optional = F::kLastIsOptional && i == F::kParameters - 1;
-    streams.sources[i] = {source.data, is_optional ? source.kind : kKind};
-    streams.outputs[gradient_of(i)] = {gradient.data, kKind};
+    streams.sources[i] = is_optional ? source : Stream::of(source.data, kKind);
+    streams.outputs[gradient_of(i)] = Stream::of(gradient.data, kKind);
     if (kHasTerms && i < F::kParameters) streams.terms[i] = general.terms[i];
-    usual &= (is_optional || source.kind == kKind) && (!formula.wants_gradient(i) || gradient.kind == kKind);
+    usual &= (is_optional || (source.kind == kKind && source.wrap == -1)) &&
+             (!formula.wants_gradient(i) || gradient.kind == kKind);
   }
-  if (!usual) return otherwise(launch, general, count);
-  return fast_tile<F, float, kHasTerms>(launch, general, count, formula, streams);
+  if (!usual) return otherwise(evaluation, general, count);
+  return fast_tile<F, float, kHasTerms>(evaluation, general, count, formula, streams);
 }
 
 // Makes a Formula one in which every element counts the same.
@@ -157,19 +160,20 @@ FUSEDNLL_INLINE Formula made_unweighted(Formula formula) {
 }
 
 template <class F, bool kHasTerms, bool kIsPlain>
-TileResult unweighted_tile(const Launch& launch, const TileStreams& streams, int count) {
+TileResult unweighted_tile(const Evaluation& evaluation, const TileStreams& streams, int count) {
   return usual_tile<F, Stream::Kind::kComputeType, kHasTerms>(
-      launch, streams, count, made_unweighted<F>(kIsPlain ? made_plain<F>(launch.formula) : launch.formula),
+      evaluation, streams, count,
+      made_unweighted<F>(kIsPlain ? made_plain<F>(evaluation.formula) : evaluation.formula),
       kIsPlain ? plain_tile<F, float, kHasTerms> : any_tile<F, float, kHasTerms>);
 }
 
 // For the gradients of all of a drop-in's parameters, or of none.
 template <class F, Stream::Kind kKind, Constant kConstant, uint32_t kOutputs>
-TileResult drop_in_tile(const Launch& launch, const TileStreams& streams, int count) {
-  Formula formula = launch.formula;
+TileResult drop_in_tile(const Evaluation& evaluation, const TileStreams& streams, int count) {
+  Formula formula = evaluation.formula;
   formula.constant = kConstant;
   formula.outputs = kOutputs;
-  return usual_tile<F, kKind, /*kHasTerms=*/false>(launch, streams, count, formula, any_tile<F, float>);
+  return usual_tile<F, kKind, /*kHasTerms=*/false>(evaluation, streams, count, formula, any_tile<F, float>);
 }
 
 template <class F, Stream::Kind kKind, uint32_t kOutputs>
@@ -190,24 +194,24 @@ TileFunction choose_drop_in_tile(const Formula& formula) {
 }
 
 template <class F, class T, bool kHasTerms>
-TileFunction choose_tile_function(const Launch& launch) {
-  if (launch.formula.small_floors) return careful_tile<F, T>;
+TileFunction choose_tile_function(const Evaluation& evaluation) {
+  if (evaluation.formula.small_floors) return careful_tile<F, T>;
   if constexpr (!F::kDropIn) {
-    const auto is_already = [kind = FormulaKind(launch.formula)](FormulaKind made) {
+    const auto is_already = [kind = FormulaKind(evaluation.formula)](FormulaKind made) {
       return memcmp(&kind, &made, sizeof kind) == 0;
     };
-    const bool is_plain = is_already(made_plain<F>(launch.formula));
-    if (std::is_same_v<T, float> && is_already(made_unweighted<F>(launch.formula))) {
+    const bool is_plain = is_already(made_plain<F>(evaluation.formula));
+    if (std::is_same_v<T, float> && is_already(made_unweighted<F>(evaluation.formula))) {
       if (is_plain) return unweighted_tile<F, kHasTerms, /*kIsPlain=*/true>;
       if (!kHasTerms) return unweighted_tile<F, /*kHasTerms=*/false, /*kIsPlain=*/false>;
     }
     if (is_plain) return plain_tile<F, T, kHasTerms>;
   }
   if constexpr (F::kDropIn && std::is_same_v<T, float> && !kHasTerms) {
-    switch (launch.sources[0].dtype) {
-      case DType::kBFloat16: return choose_drop_in_tile<F, Stream::Kind::kBFloat16>(launch.formula);
-      case DType::kFloat16: return choose_drop_in_tile<F, Stream::Kind::kHalf>(launch.formula);
-      default: return choose_drop_in_tile<F, Stream::Kind::kComputeType>(launch.formula);
+    switch (evaluation.dtype) {
+      case DType::kBFloat16: return choose_drop_in_tile<F, Stream::Kind::kBFloat16>(evaluation.formula);
+      case DType::kFloat16: return choose_drop_in_tile<F, Stream::Kind::kHalf>(evaluation.formula);
+      default: return choose_drop_in_tile<F, Stream::Kind::kComputeType>(evaluation.formula);
     }
   }
   return any_tile<F, T, kHasTerms>;
@@ -216,12 +220,20 @@ TileFunction choose_tile_function(const Launch& launch) {
 }  // namespace
 
 template <class F, class T>
-FormulaLoops<T> loops_of_family(const Launch& launch) {
-  return {choose_tile_function<F, T, /*kHasTerms=*/false>(launch),
-          choose_tile_function<F, T, /*kHasTerms=*/true>(launch), record_terms<F, T>};
+FormulaLoops<T> loops_of_family(const Evaluation& evaluation) {
+  if constexpr (F::kIsPart) {  // Parts are many, and each further loop would add seconds to the build.
+    TileFunction only = careful_tile<F, T>;
+    if constexpr (std::is_same_v<T, float>) {
+      if (!evaluation.formula.small_floors) only = any_tile<F, T, /*kHasTerms=*/true>;
+    }
+    return {only, only, record_terms<F, T>};
+  } else {
+    return {choose_tile_function<F, T, /*kHasTerms=*/false>(evaluation),
+            choose_tile_function<F, T, /*kHasTerms=*/true>(evaluation), record_terms<F, T>};
+  }
 }
 
-template FormulaLoops<float> loops_of_family<families::FUSEDNLL_FAMILY, float>(const Launch&);
-template FormulaLoops<double> loops_of_family<families::FUSEDNLL_FAMILY, double>(const Launch&);
+template FormulaLoops<float> loops_of_family<families::FUSEDNLL_FAMILY, float>(const Evaluation&);
+template FormulaLoops<double> loops_of_family<families::FUSEDNLL_FAMILY, double>(const Evaluation&);
 
 }  // namespace fusednll::FUSEDNLL_ISA

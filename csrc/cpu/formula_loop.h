@@ -10,12 +10,12 @@ namespace fusednll::FUSEDNLL_ISA {
 struct TermStream {
   void* values;
   uint32_t known;
-  bool is_uniform;
+  int32_t wrap;  // As in a Stream.
 };
 
 // Where the formula finds one tile. A null loss is added up as it goes.
 struct TileStreams {
-  Stream sources[kMaxSlots], outputs[kMaxOutputs];
+  Stream sources[Slots{kMaxParameters}.count()], outputs[Slots{kMaxParameters}.outputs()];
   TermStream terms[kMaxParameters];
   CacheLines ahead;
 };
@@ -25,7 +25,7 @@ struct TileResult {
   int32_t error;
 };
 
-using TileFunction = TileResult (*)(const Launch&, const TileStreams&, int count);
+using TileFunction = TileResult (*)(const Evaluation&, const TileStreams&, int count);
 
 // Writes one parameter's terms for each of `raw` to `table`. Returns those that it wrote for all of them.
 template <class T>
@@ -37,12 +37,16 @@ struct FormulaLoops {
   Recorder<T> record_terms;
 };
 
-// Those that suit the launch. formula_loop.cpp is compiled for each family F,
+// Those that suit the evaluation. formula_loop.cpp is compiled for each family F,
 template <class F, class T>
-FormulaLoops<T> loops_of_family(const Launch& launch);
+FormulaLoops<T> loops_of_family(const Evaluation& evaluation);
 
-// and find_loops.cpp finds the launch's own.
+// and find_loops.cpp finds the evaluation's own.
 template <class T>
-FormulaLoops<T> find_loops(const Launch& launch);
+FormulaLoops<T> find_loops(const Evaluation& evaluation);
+
+// The same for a stage, from stage_loops.cpp.
+template <class T>
+TileFunction find_stage_loop(const Formula& formula);
 
 }  // namespace fusednll::FUSEDNLL_ISA

@@ -6,6 +6,7 @@
 
 #include "cpu/shared_terms.h"
 #include "cpu/sums.h"
+#include "cpu/tile_program.h"
 
 namespace fusednll::FUSEDNLL_ISA {
 namespace {
@@ -13,11 +14,21 @@ namespace {
 template <class T>
 class Worker {
  public:
-  explicit Worker(const Launch& launch)
-      : launch_(launch), loops_(find_loops<T>(launch)), ahead_(launch.grid) {
-    for (int i = 0; i < launch.formula.slots.parameters; ++i) terms_[i].start(launch, i, loops_.record_terms);
-    for (int source = 0; source < launch_.formula.slots.count(); ++source) {
-      streams_.sources[source] = readers_[source].start(launch.sources[source], launch.grid);
+  explicit Worker(const Launch& launch) : launch_(launch), ahead_(launch.grid) {
+    const Formula& formula = launch.formula;
+    if (launch.steps) {
+      program_.start(launch);
+      sources_ = program_.registers, outputs_ = program_.outputs;
+    } else {
+      loops_ = find_loops<T>(launch);
+      sources_ = streams_.sources, outputs_ = streams_.outputs;
+      for (int i = 0; i < formula.slots.parameters; ++i)
+        terms_[i].start(formula, i, loops_.record_terms, launch.grid);
+    }
+    for (int source = 0; source < formula.slots.count(); ++source) {
+      if (launch.steps && !(launch.steps->reads >> source & 1)) continue;
+      sources_[source] = readers_[source].start(launch.sources[source], launch.grid);
+      varying_ |= uint32_t(!launch.sources[source].is_uniform()) << source;
     }
   }
 
@@ -55,49 +66,53 @@ class Worker {
   }
 
   void run_tile(int64_t first, int count, Extent next) {
-    for (int source = 0; source < launch_.formula.slots.count(); ++source) {
-      if (launch_.sources[source].is_uniform()) continue;
-      streams_.sources[source] = readers_[source].read(first, count, next, ahead_);
-    }
+    for_each_bit(varying_,
+                 [&](int source) { sources_[source] = readers_[source].read(first, count, next, ahead_); });
+    for_each_bit(launch_.formula.outputs, [&](int output) {
+      const Output& out = launch_.outputs[output];
+      Stream& stream = outputs_[output] = {};
+      if (output == kLoss && out.sum == Sum::kTotal && count % kWidth<T> == 0 && !launch_.steps) return;
+      if (out.sum == Sum::kNone) stream = Stream::in_place<T>(out.view, first, count);
+      if (stream.data) return ahead_.add_unless_streaming(out.view, next);
+      stream = Stream::of(output_tiles_[output].values);
+      if (out.sum == Sum::kNone) ahead_.add(out.view, {first, count});
+    });
+
+    const CacheLines lines = ahead_.share_among((count - 1) / kWidth<T> + 1);
+    const int32_t error =
+        launch_.steps ? program_.run(readers_, first, count, lines) : run_family(first, count, lines);
+    error_ = error > error_ ? error : error_;
+
+    for_each_bit(launch_.formula.outputs, [&](int output) {
+      const T* values = output_tiles_[output].values;
+      if (outputs_[output].data != values) return;
+      const Output& out = launch_.outputs[output];
+      out.sum == Sum::kNone ? write_tile(values, first, count, out.view) : sums_[output].add(values, count);
+    });
+  }
+
+  FUSEDNLL_INLINE int32_t run_family(int64_t first, int count, CacheLines lines) {
     bool has_terms = false;
     for (int i = 0; i < launch_.formula.slots.parameters; ++i) {
       streams_.terms[i] = terms_[i].find(readers_[i], streams_.sources[i], first, count);
       has_terms |= streams_.terms[i].known != 0;
     }
-    for (int output = 0; output < launch_.formula.slots.outputs(); ++output) {
-      if (!launch_.formula.wants(output)) continue;
-      const Output& out = launch_.outputs[output];
-      Stream& stream = streams_.outputs[output] = {};
-      if (output == kLoss && out.sum == Sum::kTotal && count % kWidth<T> == 0) continue;
-      if (out.sum == Sum::kNone) stream = Stream::in_place<T>(out.view, first, count);
-      if (stream.data) {
-        ahead_.add_unless_streaming(out.view, next);
-        continue;
-      }
-      stream = Stream::of(output_tiles_[output].values);
-      if (out.sum == Sum::kNone) ahead_.add(out.view, {first, count});
-    }
-
-    streams_.ahead = ahead_.share_among((count - 1) / kWidth<T> + 1);
+    streams_.ahead = lines;
     const TileResult result = (has_terms ? loops_.with_terms : loops_.plain)(launch_, streams_, count);
-    error_ = result.error > error_ ? result.error : error_;
-
     if (launch_.outputs[kLoss].sum == Sum::kTotal) sums_[kLoss].add_to_total(result.loss);
-    for (int output = 0; output < launch_.formula.slots.outputs(); ++output) {
-      const T* values = output_tiles_[output].values;
-      if (streams_.outputs[output].data != values) continue;
-      const Output& out = launch_.outputs[output];
-      out.sum == Sum::kNone ? write_tile(values, first, count, out.view) : sums_[output].add(values, count);
-    }
+    return result.error;
   }
 
   const Launch& launch_;
-  const FormulaLoops<T> loops_;
   int32_t error_ = 0;
+  uint32_t varying_ = 0;        // A bit for each source that is read for every tile.
+  Stream *sources_, *outputs_;  // The family's or the program's.
+  FormulaLoops<T> loops_;
   TileStreams streams_{};
   PrefetchList ahead_;
   SourceReader<T> readers_[kMaxSlots];
   SharedTerms<T> terms_[kMaxParameters];
+  TileProgram<T> program_;
   Tile<T> output_tiles_[kMaxOutputs];
   BlockSum<T> sums_[kMaxOutputs];
 };

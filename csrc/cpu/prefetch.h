@@ -35,7 +35,7 @@ class PrefetchList {
   }
 
   FUSEDNLL_INLINE void add(const View& view, Extent tile) {
-    if (!is_worthwhile_) return;
+    if (!is_worthwhile_ || !view.data) return;
     const int64_t size = size_of(view.dtype), step = view.axes[0].stride * size,
                   run_step = view.axes[1].stride * size;
     if (step == 0 || step > 16) return;

@@ -12,30 +12,30 @@ namespace fusednll::FUSEDNLL_ISA {
 template <class T>
 class SharedTerms {
  public:
-  void start(const Launch& launch, int parameter, Recorder<T> recorder) {
-    launch_ = &launch, parameter_ = parameter, recorder_ = recorder;
+  void start(const Formula& formula, int parameter, Recorder<T> recorder, const Grid& grid) {
+    formula_ = &formula, parameter_ = parameter, recorder_ = recorder;
     held_ = Held::kNothing;
-    is_worthwhile_ = launch.formula.has(parameter) && launch.grid.rows * launch.grid.columns > 2 * kWidth<T>;
+    is_worthwhile_ = formula.has(parameter) && grid.rows * grid.columns > 2 * kWidth<T>;
   }
 
   // For the tile that `reader` has just given as `raw`.
   FUSEDNLL_INLINE TermStream find(const SourceReader<T>& reader, Stream raw, int64_t first, int count) {
     if (!is_worthwhile_) return {};
     const T* values = static_cast<const T*>(raw.data);
-    if (raw.kind == Stream::Kind::kUniform) {
+    if (raw.is_uniform()) {
       hold(Held::kOneValue, bit_cast<typename Format<T>::Bits>(values[0]), values, kWidth<T>);
-      return {table_, known_, /*is_uniform=*/true};
+      return {table_, known_, /*wrap=*/0};
     }
     if (reader.phase >= 0) {
       hold(Held::kCycle, reader.cycle.version, reader.cycle.values, reader.cycle.length);
-      return {table_ + reader.phase, known_, false};
+      return {table_ + reader.phase, known_, /*wrap=*/-1};
     }
-    const View& view = launch_->sources[parameter_];
-    const int shortest =
-        launch_->formula.links[parameter_] == Link::kSoftplus ? kShortestRun : 3 * kShortestRun;
+    const View& view = reader.view();
+    const Link link = formula_->links[parameter_];
+    const int shortest = link == Link::kSoftplus || link == Link::kSigmoid ? kShortestRun : 3 * kShortestRun;
     if (view.axes[0].stride != 0 || view.axes[0].size < shortest) return {};
     spread_runs(values, count, view.locate(first).run, view.axes[0].size);
-    return {table_, known_, false};
+    return {table_, known_, /*wrap=*/-1};
   }
 
  private:
@@ -47,7 +47,7 @@ class SharedTerms {
   enum class Held { kNothing, kOneValue, kCycle };
 
   void record(const T* values, int count, T* to) {
-    known_ = recorder_(launch_->formula, parameter_, values, count, to);
+    known_ = recorder_(*formula_, parameter_, values, count, to);
     is_worthwhile_ = known_ != 0;
   }
 
@@ -81,7 +81,7 @@ class SharedTerms {
     }
   }
 
-  const Launch* launch_;
+  const Formula* formula_;
   int parameter_;
   Recorder<T> recorder_;
   bool is_worthwhile_;

@@ -151,18 +151,29 @@ struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
 #undef FUSEDNLL_BY_TYPE
 #undef FUSEDNLL_INTRINSIC
 
-// Adds the halves of a vector until one lane is left.
-template <class T, int kCount = kLanes<T>>
-FUSEDNLL_INLINE T sum_lanes(Vector<T, kCount> vector) {
+template <class T>
+FUSEDNLL_INLINE Vector<T> lane_numbers() {
+  constexpr T kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Vector<T>>(kNumbers);
+}
+
+// Combines the halves of a vector until one lane is left.
+template <class T, int kCount = kLanes<T>, class Combine>
+FUSEDNLL_INLINE T fold_lanes(Vector<T, kCount> vector, Combine combine) {
   if constexpr (kCount == 2) {
-    return vector[0] + vector[1];
+    return combine(vector[0], vector[1]);
   } else {
     struct Halves {
       Vector<T, kCount / 2> low, high;
     };
     const auto halves = bit_cast<Halves>(vector);
-    return sum_lanes<T, kCount / 2>(halves.low + halves.high);
+    return fold_lanes<T, kCount / 2>(combine(halves.low, halves.high), combine);
   }
+}
+
+template <class T>
+FUSEDNLL_INLINE T sum_lanes(Vector<T> vector) {
+  return fold_lanes<T>(vector, [](auto a, auto b) FUSEDNLL_INLINE_LAMBDA { return a + b; });
 }
 
 }  // namespace fusednll::FUSEDNLL_ISA

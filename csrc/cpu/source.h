@@ -12,10 +12,10 @@ class SourceReader {
  public:
   // Returns the stream of a source that has one value throughout.
   Stream start(const View& view, const Grid& grid) {
-    view_ = &view;
+    view_ = &view, phase = -1;
     if (view.is_uniform()) return read_uniform(0);
     has_cycle_ = view.rank > 1 && cycle.start(view, grid);
-    has_panel_ = view.rank > 1 && !has_cycle_ && panel_.start(view, grid);
+    has_panel_ = view.rank > 1 && !has_cycle_ && view.data && panel_.start(view, grid);
     return {};
   }
 
@@ -44,14 +44,16 @@ class SourceReader {
     return Stream::of(tile_.values);
   }
 
+  const View& view() const { return *view_; }
+
   Cycle<T> cycle;
-  int phase = -1;  // Where `cycle` has the latest tile, or -1.
+  int phase;  // Where `cycle` has the latest tile, or -1.
 
  private:
   // For a tile that keeps the value that it has at `first`.
   Stream read_uniform(int64_t first) {
     tile_.values[0] = view_->value;
-    if (view_->data) read_tile(*view_, first, 1, tile_.values);
+    if (view_->data || view_->is_position()) read_tile(*view_, first, 1, tile_.values);
     Values<T>(tile_.values[0]).store(tile_.values);
     return Stream::uniform(tile_.values);
   }

@@ -30,23 +30,28 @@ struct Stream {
 
   void* data;
   Kind kind;
+  int32_t wrap;  // A mask for the index: -1, unless values of the compute type repeat.
 
-  static Stream of(void* buffer) { return {buffer, Kind::kComputeType}; }
-  static Stream uniform(void* one_pack) { return {one_pack, Kind::kUniform}; }
+  static Stream of(void* buffer, Kind kind = Kind::kComputeType) { return {buffer, kind, -1}; }
+  static Stream uniform(void* one_pack) { return {one_pack, Kind::kUniform, 0}; }
+  // The period is a power of two, and at least a pack.
+  static Stream repeating(void* buffer, int period) { return {buffer, Kind::kComputeType, period - 1}; }
+
+  FUSEDNLL_INLINE bool is_uniform() const { return kind == Kind::kUniform; }
 
   // Null if the tile must go through a buffer.
   template <class T>
   static FUSEDNLL_INLINE Stream in_place(const View& view, int64_t first, int count) {
-    if (count % kWidth<T>) return {};
+    if (count % kWidth<T> || !view.data) return {};
     if constexpr (sizeof(T) == 8) {
       return view.dtype == DType::kFloat64 ? of(in_one_piece<T>(view, first, count)) : Stream{};
     }
     switch (view.dtype) {
       case DType::kFloat32: return of(in_one_piece<T>(view, first, count));
-      case DType::kBFloat16: return {in_one_piece<BFloat16>(view, first, count), Kind::kBFloat16};
-      case DType::kFloat16: return {in_one_piece<Half>(view, first, count), Kind::kHalf};
+      case DType::kBFloat16: return of(in_one_piece<BFloat16>(view, first, count), Kind::kBFloat16);
+      case DType::kFloat16: return of(in_one_piece<Half>(view, first, count), Kind::kHalf);
       case DType::kBool:
-      case DType::kUInt8: return {in_one_piece<uint8_t>(view, first, count), Kind::kByte};
+      case DType::kUInt8: return of(in_one_piece<uint8_t>(view, first, count), Kind::kByte);
       default: return {};
     }
   }
@@ -59,7 +64,7 @@ struct Stream {
         return kind == Kind::kHalf ? read_as<T, Half>(first) : read_as<T, uint8_t>(first);
       }
     }
-    return Values<T>::load(static_cast<const T*>(data) + (kind == Kind::kUniform ? 0 : first));
+    return Values<T>::load(static_cast<const T*>(data) + (first & wrap));
   }
 
   template <class T>
@@ -89,5 +94,10 @@ struct Stream {
                             FUSEDNLL_INLINE_LAMBDA { store(to + offset, encode(S{}, part)); });
   }
 };
+
+template <class T>
+void copy_stream(Stream from, Stream to, int count) {
+  for (int i = 0; i < count; i += kWidth<T>) to.write<T>(i, from.read<T>(i));
+}
 
 }  // namespace fusednll::FUSEDNLL_ISA

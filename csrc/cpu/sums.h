@@ -1,5 +1,5 @@
 // Adds up an output's tiles within one block. Short sums are taken in the compute type, and long ones in
-// double.
+// double. A maximum goes the same way.
 #pragma once
 
 #include "cpu/tiles.h"
@@ -10,7 +10,7 @@ namespace fusednll::FUSEDNLL_ISA {
 template <class T>
 FUSEDNLL_INLINE T sum_run(const T* values, int count) {
   constexpr int kWidth = kLanes<T>;
-  Vector<T> sum{}, lane{};
+  Vector<T> sum{};
   int i = 0;
   if (count >= 4 * kWidth) {
     Vector<T> partial[4] = {};
@@ -21,11 +21,24 @@ FUSEDNLL_INLINE T sum_run(const T* values, int count) {
     sum = (partial[0] + partial[1]) + (partial[2] + partial[3]);
   }
   for (; i + kWidth <= count; i += kWidth) sum += load<Vector<T>>(values + i);
-  if (i < count) {
-    for (int k = 0; k < kWidth; ++k) lane[k] = k;
-    sum += lane < T(count - i) ? load<Vector<T>>(values + i) : Vector<T>{};
-  }
+  if (i < count) sum += lane_numbers<T>() < T(count - i) ? load<Vector<T>>(values + i) : Vector<T>{};
   return sum_lanes<T>(sum);
+}
+
+// Passes over NaN.
+template <class U>
+FUSEDNLL_INLINE U larger(U most, U value) {
+  return value > most ? value : most;
+}
+
+// May read up to a vector past the end.
+template <class T>
+FUSEDNLL_INLINE T largest_of_run(const T* values, int count) {
+  Vector<T> most = Lane<T>::splat(-INFINITY);
+  int i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) most = larger(most, load<Vector<T>>(values + i));
+  most = lane_numbers<T>() < T(count - i) ? larger(most, load<Vector<T>>(values + i)) : most;
+  return fold_lanes<T>(most, [](auto a, auto b) { return larger(a, b); });
 }
 
 // Takes consecutive finished sums and writes them out a tile at a time.
@@ -55,9 +68,9 @@ template <class T>
 class BlockSum {
  public:
   void start(const Output& output, const Grid::Block& block) {
-    kind_ = output.sum;
+    kind_ = output.sum, is_maximum_ = output.is_maximum;
     width_ = block.column_end - block.column_begin;
-    position_ = 0, running_ = 0;
+    position_ = 0, running_ = of_nothing();
     const int64_t first = kind_ == Sum::kPerRow      ? block.row_begin
                           : kind_ == Sum::kPerColumn ? block.column_begin
                                                      : 0;
@@ -66,7 +79,7 @@ class BlockSum {
     if (kind_ == Sum::kPerColumn) {
       // Narrow rows are summed several side by side, so that the additions stay in vectors.
       period_ = width_ * smaller(block.row_end - block.row_begin, (kTile / 4 - 1) / width_ + 1);
-      for (int i = 0; i < period_; ++i) columns_[i] = 0;
+      for (int i = 0; i < period_; ++i) columns_[i] = of_nothing();
     }
   }
 
@@ -74,19 +87,22 @@ class BlockSum {
 
   // Takes the block's next `count` values, row by row.
   void add(const T* values, int count) {
-    if (kind_ == Sum::kTotal) return add_to_total(sum_run(values, count));
+    if (kind_ == Sum::kTotal) return add_run(values, count);
     const int64_t period = kind_ == Sum::kPerRow ? width_ : period_;
     for (int done = 0; done < count;) {
       const int length = smaller(period - position_, count - done);
       if (kind_ == Sum::kPerRow) {
-        running_ += sum_run(values + done, length);
+        add_run(values + done, length);
+      } else if (is_maximum_) {
+        double* most = columns_ + position_;
+        for (int i = 0; i < length; ++i) most[i] = larger<double>(most[i], values[done + i]);
       } else {
         for (int i = 0; i < length; ++i) columns_[position_ + i] += values[done + i];
       }
       done += length, position_ += length;
       if (position_ < period) break;
       position_ = 0;
-      if (kind_ == Sum::kPerRow) emit(running_), running_ = 0;
+      if (kind_ == Sum::kPerRow) emit(running_), running_ = of_nothing();
     }
   }
 
@@ -94,8 +110,9 @@ class BlockSum {
     if (kind_ == Sum::kTotal) emit(running_);
     if (kind_ == Sum::kPerColumn) {
       for (int column = 0; column < width_; ++column) {
-        double sum = 0;
-        for (int i = column; i < period_; i += width_) sum += columns_[i];
+        double sum = of_nothing();
+        for (int i = column; i < period_; i += width_)
+          sum = is_maximum_ ? larger(sum, columns_[i]) : sum + columns_[i];
         emit(sum);
       }
     }
@@ -103,9 +120,17 @@ class BlockSum {
   }
 
  private:
+  double of_nothing() const { return is_maximum_ ? -INFINITY : 0; }
+
+  FUSEDNLL_INLINE void add_run(const T* values, int count) {
+    running_ = is_maximum_ ? larger<double>(running_, largest_of_run(values, count))
+                           : running_ + sum_run(values, count);
+  }
+
   FUSEDNLL_INLINE void emit(double sum) { partials_ ? void(*partials_++ = sum) : writer_.push(sum); }
 
   Sum kind_;
+  bool is_maximum_;
   int64_t width_, position_;
   int period_;
   double running_;
@@ -123,9 +148,13 @@ void add_partials(const Output& output) {
   for (int64_t first = 0; first < output.results; first += kTogether) {
     const int count = smaller(output.results - first, kTogether);
     double sums[kTogether], lost[kTogether];  // Kahan's compensation matters when T is double too.
-    for (int i = 0; i < count; ++i) sums[i] = lost[i] = 0;
+    for (int i = 0; i < count; ++i) sums[i] = output.is_maximum ? -INFINITY : 0, lost[i] = 0;
     for (int64_t part = 0; part < output.parts; ++part) {
       const double* terms = output.partials + part * output.results + first;
+      if (output.is_maximum) {
+        for (int i = 0; i < count; ++i) sums[i] = larger(sums[i], terms[i]);
+        continue;
+      }
       for (int i = 0; i < count; ++i) {
         const double next = sums[i] + terms[i];
         lost[i] += terms[i] - (next - sums[i]);

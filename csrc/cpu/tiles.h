@@ -19,6 +19,11 @@ struct alignas(64) Tile {
 
 FUSEDNLL_INLINE int smaller(int64_t a, int b) { return a < b ? a : b; }
 
+template <class Visitor>
+FUSEDNLL_INLINE void for_each_bit(uint32_t bits, Visitor visitor) {
+  for (; bits; bits &= bits - 1) visitor(__builtin_ctz(bits));
+}
+
 // Calls `visitor(offset, runs, length, position)` for each stretch of `runs` runs along the second axis, each
 // of `length` elements along the first. Handing over many runs at once keeps short ones cheap.
 template <class Visitor>
@@ -164,8 +169,21 @@ FUSEDNLL_INLINE S* in_one_piece(const View& view, int64_t first, int count) {
   return place.run >= count ? reinterpret_cast<S*>(view.data) + place.offset : nullptr;
 }
 
+// Along the first axis they count up or stay the same.
+template <class T>
+void read_positions(const View& view, int64_t first, int count, T* to) {
+  const Vector<T> lane = lane_numbers<T>();
+  const T step = view.axes[0].stride;
+  for_each_stretch(view, first, count, [&](int64_t offset, int runs, int length, int position) {
+    for (int run = 0; run < runs; ++run, offset += view.axes[1].stride, position += length) {
+      for (int i = 0; i < length; i += kLanes<T>) store(to + position + i, (lane + T(i)) * step + T(offset));
+    }
+  });
+}
+
 template <class T>
 void read_tile(const View& view, int64_t first, int count, T* to) {
+  if (view.is_position()) return read_positions(view, first, count, to);
   visit(view.dtype, [&](auto element) {
     using S = decltype(element);
     if constexpr (std::is_same_v<S, T>) {

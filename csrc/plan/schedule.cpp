@@ -82,7 +82,7 @@ Grid Schedule::cut(const Matrix& matrix) const {
 void Schedule::view(const Strided& operand, std::initializer_list<Dims> groups, View& view) const {
   view.data = operand.data, view.value = operand.value, view.dtype = operand.dtype;
   view.axes[0] = view.axes[1] = {};
-  view.rank = operand.data ? merge_axes(problem_, operand, groups, view.axes) : 0;
+  view.rank = operand.rank ? merge_axes(problem_, operand, groups, view.axes) : 0;
   for (int axis = 0; axis + 1 < view.rank; ++axis)
     view.axes[axis].reciprocal = reciprocal(view.axes[axis].size);
 }
@@ -99,6 +99,9 @@ bool Schedule::next(Launch& launch) {
   launch.formula.outputs = matrix.outputs;
   launch.in_double = problem_.in_double;
   launch.gradient_scale = scale;
+  launch.dtype = problem_.sources[0].dtype;
+  launch.steps = problem_.program ? &steps_ : nullptr;
+  if (problem_.program) problem_.program->specialise(launch.formula, steps_);
   const Grid& grid = launch.grid = cut(matrix);
   for (int slot = 0; slot < problem_.formula.slots.count(); ++slot) {
     view(problem_.sources[slot], {columns, lead, other_rows}, launch.sources[slot]);
@@ -108,6 +111,7 @@ bool Schedule::next(Launch& launch) {
     Output& out = launch.outputs[output];
     out.view.rank = 0, out.sum = Sum::kNone, out.results = 0, out.parts = 1, out.partials = nullptr;
     if (!launch.formula.wants(output)) continue;
+    out.is_maximum = launch.formula.is_maximum(output);
     out.scale = output == kLoss ? scale : 1.0;
     const Strided& tensor = outputs_.tensors[output];
     switch (out.sum = matrices_.sum_of(output)) {

@@ -21,6 +21,7 @@ class Schedule {
   const Dims transposed_;
   const Tiling tiling_;
   Matrices matrices_;
+  Steps steps_;  // Of the latest launch.
 };
 
 }  // namespace fusednll

@@ -81,7 +81,7 @@ bool span_rows(Problem& problem, Dims along, Dims event) {
   const Slots slots = problem.formula.slots;
   const int dim = __builtin_ctz(along);
   Strided& position = problem.sources[slots.position()];
-  position.rank = dim + 1;
+  position.rank = dim + 1, position.value = 0;  // In rows of one element it is that number.
   std::fill_n(position.sizes, position.rank, 1);
   std::fill_n(position.strides, position.rank, 1);
   problem.sources[slots.length()].value = position.sizes[0] = problem.sizes[dim];

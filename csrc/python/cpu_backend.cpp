@@ -5,6 +5,7 @@
 
 #include "cpu/run.h"
 #include "plan/backend.h"
+#include "plan/passes.h"
 #include "plan/schedule.h"
 #include "python/bindings.h"
 #include "python/tensor.h"
@@ -22,10 +23,31 @@ class CpuBackend : public Backend {
   }
 
   int32_t run(const Pass& pass) override {
+    if (!pass.problem.formula.slots.statistics) return run_launches(pass.problem, pass.outputs);
+    return run_in_passes(pass.problem, pass.outputs);
+  }
+
+  uint64_t capture() override { return pretended_capture; }
+
+  size_t instruction_set = 0;
+  uint64_t pretended_capture = 0;  // For tests. Nothing captures CPU kernels.
+
+ private:
+  int32_t run_in_passes(const Problem& problem, const Outputs& outputs) {
+    RowPasses passes(problem, outputs);
+    double* statistics = nullptr;
+    const py::object workspace = allocate_doubles(passes.doubles(), device_, statistics);
+    passes.place(reinterpret_cast<char*>(statistics));
+    int32_t error = 0;
+    while (passes.next()) error = std::max(error, run_launches(passes.problem, passes.outputs));
+    return error;
+  }
+
+  int32_t run_launches(const Problem& problem, const Outputs& outputs) {
     const cpu::Kernel& kernel = *cpu::instruction_sets().at(instruction_set).kernel;
     int32_t error = 0;
     Launch launch;
-    for (Schedule schedule(pass.problem, pass.outputs, cpu::kTiling); schedule.next(launch);) {
+    for (Schedule schedule(problem, outputs, cpu::kTiling); schedule.next(launch);) {
       double few[kMaxOutputs * cpu::kTiling.max_blocks];  // Enough for totals, and saves an allocation.
       double* partials = few;
       py::object workspace;
@@ -36,18 +58,12 @@ class CpuBackend : public Backend {
       // A new thread does not inherit torch's thread count, so it is asked for every time.
       const int threads = launch.grid.blocks() > 1 ? thread_count() : 1;
       std::optional<py::gil_scoped_release> released;
-      if (pass.problem.elements >= kReleaseGilFrom) released.emplace();
+      if (problem.elements >= kReleaseGilFrom) released.emplace();
       error = std::max(error, cpu::run(launch, kernel, threads));
     }
     return error;
   }
 
-  uint64_t capture() override { return pretended_capture; }
-
-  size_t instruction_set = 0;
-  uint64_t pretended_capture = 0;  // For tests. Nothing captures CPU kernels.
-
- private:
   py::object device_;
 };
 

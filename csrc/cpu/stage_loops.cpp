@@ -1,0 +1,61 @@
+// The loop that takes one tile through a stage. Compiled once for each instruction set.
+#include "cpu/formula_loop.h"
+#include "stages/all.h"
+
+namespace fusednll::FUSEDNLL_ISA {
+namespace {
+
+// Goes on to the end of the tile, or to the first pack that misses a detour, and returns where that is.
+// Takes copies of the formula and the streams, which the compiler then knows that no store can change.
+template <class S, class T, class Detours>
+FUSEDNLL_INLINE int64_t advance(const Formula formula, const TileStreams streams, int64_t i, int count) {
+  using V = Values<T>;
+  CacheLines ahead = streams.ahead;
+  for (; i < count; i += kWidth<T>) {
+    ahead.prefetch_some();
+    V inputs[S::kInputs];
+    FUSEDNLL_UNROLL
+    for (int input = 0; input < S::kInputs; ++input) inputs[input] = streams.sources[input].read<T>(i);
+    Detours detours;
+    const Yield<V, S::kOutputs> yield = S::apply(inputs, formula, detours);
+    if (FUSEDNLL_RARELY(detours.missed_one())) break;
+    FUSEDNLL_UNROLL
+    for (int output = 0; output < S::kOutputs; ++output) {
+      if (S::kOutputs == 1 || formula.wants(output))
+        streams.outputs[output].write<T>(i, yield.output[output]);
+    }
+  }
+  return i;
+}
+
+template <class S, class T>
+__attribute__((noinline)) void finish_carefully(const Formula& formula, const TileStreams& streams,
+                                                int64_t done, int count) {
+  advance<S, T, TakeDetours>(formula, streams, done, count);
+}
+
+template <class S, class T>
+TileResult stage_tile(const Evaluation& evaluation, const TileStreams& streams, int count) {
+  int64_t done = 0;
+  if (std::is_same_v<T, float> && !evaluation.formula.small_floors) {
+    Formula formula = evaluation.formula;
+    formula.small_floors = 0;
+    done = advance<S, T, MissDetours<Values<T>>>(formula, streams, 0, count);
+  }
+  if (done < count) finish_carefully<S, T>(evaluation.formula, streams, done, count);
+  return {};
+}
+
+}  // namespace
+
+template <class T>
+TileFunction find_stage_loop(const Formula& formula) {
+  TileFunction loop = nullptr;
+  Stages::visit(formula.family, [&](auto stage) { loop = stage_tile<decltype(stage), T>; });
+  return loop;
+}
+
+template TileFunction find_stage_loop<float>(const Formula&);
+template TileFunction find_stage_loop<double>(const Formula&);
+
+}  // namespace fusednll::FUSEDNLL_ISA

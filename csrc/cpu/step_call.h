@@ -1,0 +1,89 @@
+// One family or stage of a program, ready to take tiles from registers to registers.
+#pragma once
+
+#include "cpu/formula_loop.h"
+
+namespace fusednll::FUSEDNLL_ISA {
+
+template <class T>
+struct Ones {
+  constexpr Ones() : values() {
+    for (T& value : values) value = 1;
+  }
+  alignas(64) T values[kWidth<T>];
+};
+
+template <class T>
+constexpr Ones<T> kOnes;
+
+template <class T>
+class StepCall {
+ public:
+  void start(const Step& step, const Evaluation& launch) {
+    step_ = &step;
+    evaluation_ = {step.formula_in(launch.formula), step.is_outermost ? launch.gradient_scale : 1,
+                   launch.dtype};
+    if (is_family()) {
+      loops_ = find_loops<T>(evaluation_);
+    } else {
+      loops_ = {find_stage_loop<T>(formula())};
+    }
+    for (int slot = 0; slot < formula().slots.count(); ++slot) {
+      streams_.sources[slot] = Stream::uniform(const_cast<T*>(kOnes<T>.values));
+    }
+    for (int i = 0; i < formula().slots.parameters; ++i) streams_.terms[i] = {};
+    for (int output = 0; output < formula().slots.outputs(); ++output) streams_.outputs[output] = {};
+    with_terms_ = 0;
+  }
+
+  bool is_family() const { return step_->kind == StepKind::kFamily; }
+  const Formula& formula() const { return evaluation_.formula; }
+  Recorder<T> recorder() const { return loops_.record_terms; }
+
+  // These two visit register numbers.
+  template <class Visitor>
+  FUSEDNLL_INLINE void for_each_source(Visitor visitor) const {
+    for_each_bit(formula().sources, [&](int slot) { visitor(step_->sources[slot]); });
+  }
+  template <class Visitor>
+  FUSEDNLL_INLINE void for_each_result(Visitor visitor) const {
+    for_each_bit(formula().outputs, [&](int output) { visitor(step_->results[output]); });
+  }
+
+  FUSEDNLL_INLINE void set_terms(int parameter, TermStream terms) {
+    streams_.terms[parameter] = terms;
+    with_terms_ = (with_terms_ & ~(1u << parameter)) | uint32_t(terms.known != 0) << parameter;
+  }
+
+  // `find(register)` gives a stream. Returns an `error_code`, or 0.
+  template <class Find>
+  FUSEDNLL_INLINE int32_t run(Find find, int count, CacheLines ahead = {}) {
+    for_each_bit(formula().sources, [&](int slot) { streams_.sources[slot] = find(step_->sources[slot]); });
+    for_each_bit(formula().outputs,
+                 [&](int output) { streams_.outputs[output] = find(step_->results[output]); });
+    streams_.ahead = ahead;
+    return (with_terms_ ? loops_.with_terms : loops_.plain)(evaluation_, streams_, count).error;
+  }
+
+ private:
+  const Step* step_;
+  Evaluation evaluation_;
+  FormulaLoops<T> loops_;
+  uint32_t with_terms_;  // A bit for each parameter.
+  TileStreams streams_;
+};
+
+// Numbers the tile buffers of a program's registers. The latest to be given back is taken first, since it is
+// still in L1.
+class BufferNumbers {
+ public:
+  int take() { return spare_count_ ? spare_[--spare_count_] : count_++; }
+  void give_back(int number) { spare_[spare_count_++] = number; }
+  int count() const { return count_; }
+
+ private:
+  int count_ = 0, spare_count_ = 0;
+  int spare_[kMaxRegisters];
+};
+
+}  // namespace fusednll::FUSEDNLL_ISA
