@@ -34,6 +34,7 @@ pybind11_add_module(_native NO_EXTRAS
   csrc/plan/schedule.cpp
   csrc/plan/shapes.cpp
   csrc/python/cpu_backend.cpp
+  csrc/python/dropped.cpp
   csrc/python/engine.cpp
   csrc/python/guess.cpp
   csrc/python/kind.cpp

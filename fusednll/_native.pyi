@@ -149,6 +149,27 @@ def operator_gradients(
 ) -> bool:
     """False if the kernels cannot take the operands."""
 
+# Kinds of unusual value, as bits.
+ZERO: int
+INFINITE: int
+EXTREME: int  # Any other size outside [2**-31, 2**31].
+UNKNOWN: int  # NaN, float16, or anything but a plain tensor on the CPU.
+KEPT_SHIFT: int
+
+def unusual_values(values: Tensor, kept: Tensor, /) -> int:
+    """The kinds among the dropped values, and those among the kept ones shifted left by `KEPT_SHIFT`.
+
+    If the shape of `values` neither starts with that of `kept` nor broadcasts to it, each counts as both.
+    """
+
+def with_stand_ins(
+    values: Tensor, kept: Tensor, event_rank: int, stand_ins: Tensor | None, /
+) -> Tensor | None:
+    """`where(kept, values, stand_ins)` without autograd. None stands for the first kept element or event.
+
+    The result is None if there is no such element, and for anything but plain tensors on the CPU.
+    """
+
 def exceeds_storage(tensor: Tensor, /) -> bool: ...
 def forget() -> None:
     """Drops the known kinds of call, and the upstream gradients that guesses are made from."""

@@ -1,22 +1,21 @@
 """`nll`: link, likelihood, mask, weight and reduction in one kernel."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
-from torch.distributions import Distribution, NegativeBinomial
+from torch.distributions import Distribution
 
 from fusednll.backends.errors import DomainError
-from fusednll.distributions.base import FusedDistribution
-from fusednll.distributions.independent import innermost, loss_by_event
+from fusednll.distributions.categorical import Categorical
+from fusednll.distributions.dropped import loss_shape
+from fusednll.distributions.from_torch import fused_form
+from fusednll.distributions.independent import loss_by_event
 from fusednll.distributions.joint import Joint, PerOutput
-from fusednll.distributions.torch_classes import FROM_TORCH
-from fusednll.distributions.unfused import unfused_loss
+from fusednll.distributions.torch_classes import users_name
+from fusednll.distributions.unfused import class_loss, unfused_loss
 from fusednll.engine.operands import dense
-from fusednll.engine.weighted import Options, weighted_loss
-from fusednll.families.declaration import NON_NEGATIVE
-
-_FUSED_LOG_PROB = FusedDistribution.log_prob  # A subclass that has its own is no longer the kernel's family.
+from fusednll.engine.weighted import Options
 
 
 def nll(
@@ -35,7 +34,8 @@ def nll(
 
     Args:
         distribution: any `Distribution`. This package's families, and torch's classes for them, are fused.
-            For a `Joint`, the result is the sum of `nll_by_output`, and any option may be a dict.
+            `explain` tells which. For a `Joint`, the result is the sum of `nll_by_output`, and any option
+            may be a dict.
         mask: bool. An element that is False here adds exactly 0 to the loss and its gradients.
         weight: non-negative, and gets no gradient. An element of weight 0 is dropped like a masked one.
         ignore_nan: drops the elements whose target is NaN.
@@ -48,32 +48,33 @@ def nll(
             gradient is the single-process one.
     """
     options = Options(ignore_nan, dim, reduction, constant, beta, group)  # type: ignore[arg-type]
-    if (fused_loss := _fused_loss_of(distribution)) is not None:
-        return fused_loss(distribution, target, mask, weight, options)
     if isinstance(distribution, Distribution):
-        target, mask, weight = dense(target), dense(mask), dense(weight)
-        if (fused_loss := _fused_loss_of(innermost(distribution))) is not None:
-            return loss_by_event(distribution, target, mask, weight, options, fused_loss)
-        return unfused_loss(distribution, target, mask, weight, options)
+        fused = fused_form(distribution)
+        if isinstance(fused, str):
+            return unfused_loss(distribution, dense(target), dense(mask), dense(weight), options)
+        try:
+            return _fused_loss(distribution, fused, target, mask, weight, options)
+        except DomainError as error:
+            raise error.renamed(users_name(distribution, error.argument)) from None
     if not isinstance(distribution, Joint):
         raise TypeError(f"distribution must be a Distribution or a Joint, not {type(distribution).__name__}")
     shared = {"ignore_nan": ignore_nan, "dim": dim, "reduction": reduction, "constant": constant}
     return _total(nll_by_output(distribution, target, mask, weight, **shared, beta=beta, group=group))
 
 
-def _fused_loss_of(distribution: object) -> Callable[..., Tensor] | None:
-    if isinstance(distribution, FusedDistribution) and type(distribution).log_prob is _FUSED_LOG_PROB:
-        return weighted_loss
-    return _loss_of_torchs_class if type(distribution) in FROM_TORCH else None
-
-
-def _loss_of_torchs_class(distribution: Any, target: Any, mask: Any, weight: Any, options: Options) -> Tensor:
+def _fused_loss(
+    distribution: Distribution, fused: Any, target: Any, mask: Any, weight: Any, options: Options
+) -> Tensor:
+    compute = class_loss if isinstance(fused, Categorical) else type(fused).compute_loss
+    if fused is distribution:
+        return compute(fused, target, mask, weight, options)
+    if distribution.event_shape != fused.event_shape:
+        return loss_by_event(distribution, fused, dense(target), dense(mask), dense(weight), options, compute)
     try:
-        return weighted_loss(FROM_TORCH[type(distribution)](distribution), target, mask, weight, options)
-    except DomainError as error:
-        # The kernel knows torch's total_count by two other names.
-        if type(distribution) is NegativeBinomial and error.argument in ("concentration", "exposure"):
-            raise ValueError(NON_NEGATIVE.complaint("total_count")) from None
+        return compute(fused, target, mask, weight, options)
+    except ValueError as error:
+        if isinstance(target, Tensor) and not (isinstance(error, DomainError) or target.is_nested):
+            loss_shape(distribution, target)  # Says what does not fit without the kernel's names.
         raise
 
 

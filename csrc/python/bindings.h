@@ -14,4 +14,7 @@ void bind_programs(py::module_& module);
 void bind_engine(py::module_& module);
 void bind_operators(py::module_& module);
 
+// What likelihoods with no kernel need to know of their dropped elements.
+void bind_dropped(py::module_& module);
+
 }  // namespace fusednll

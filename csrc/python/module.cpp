@@ -38,4 +38,5 @@ PYBIND11_MODULE(_native, module) {
   bind_programs(module);
   bind_engine(module);
   bind_operators(module);
+  bind_dropped(module);
 }

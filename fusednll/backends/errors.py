@@ -27,6 +27,13 @@ class DomainError(ValueError):
 
     argument = ""
 
+    def renamed(self, name: str) -> "DomainError":
+        if name == self.argument:
+            return self
+        error = DomainError(str(self).replace(self.argument, name, 1))
+        error.argument = name
+        return error
+
 
 def code(family: str, name: str) -> int:
     """As `error_code` in csrc/core/formula.h."""

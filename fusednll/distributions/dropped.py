@@ -10,6 +10,7 @@ from torch.distributions import Distribution, Independent, MixtureSameFamily, Tr
 from fusednll.backends.reference import kept_elements
 from fusednll.core.arguments import require_tensor
 from fusednll.core.shapes import fits
+from fusednll.distributions.harmless import log_prob_if_harmless
 from fusednll.distributions.predictive import parameter_dtype
 from fusednll.distributions.stand_ins import Replacer, declared, first_kept, inside, padded, used_by
 from fusednll.engine.weighted import check_mask_and_weight
@@ -20,19 +21,23 @@ def shape_and_kept(
 ) -> tuple[torch.Size, Tensor | None]:
     """Checks the shapes. Returns the unreduced loss's, and which elements are kept, or None for all."""
     require_tensor(target, "target")
-    shape = _loss_shape(distribution, target)
+    shape = loss_shape(distribution, target)
+    if mask is None and weight is None and not ignore_nan:
+        return shape, None
     check_mask_and_weight(mask, weight, shape)
     checked = None
     if ignore_nan and target.is_floating_point():
         event_dims = list(range(-len(distribution.event_shape), 0))
         checked = target.detach().amax(event_dims) if event_dims else target  # One NaN drops its whole event.
     kept = kept_elements(checked, mask, weight)
-    return shape, None if kept is None else kept.expand(shape)
+    return shape, kept if kept is None or kept.shape == shape else kept.expand(shape)
 
 
-def _loss_shape(distribution: Distribution, target: Tensor) -> torch.Size:
+def loss_shape(distribution: Distribution, target: Tensor) -> torch.Size:
     """As for the fused families, the target's or the batch's own shape, never a larger one."""
     batch_shape, event_shape = distribution.batch_shape, distribution.event_shape
+    if not event_shape and target.shape == batch_shape:
+        return batch_shape
     rank = target.ndim - len(event_shape)
     if rank >= 0 and target.shape[rank:] == event_shape:
         own = target.shape[:rank]
@@ -44,6 +49,15 @@ def _loss_shape(distribution: Distribution, target: Tensor) -> torch.Size:
         f"target of shape {tuple(target.shape)} does not fit a distribution with "
         f"batch_shape {tuple(batch_shape)} and event_shape {tuple(event_shape)}"
     )
+
+
+def kept_log_prob(distribution: Distribution, target: Tensor, kept: Tensor | None) -> Tensor:
+    """Right wherever `kept`. Elsewhere its derivatives are finite, so that an upstream 0 stays 0."""
+    if kept is not None:
+        if (log_prob := log_prob_if_harmless(distribution, target, kept)) is not None:
+            return log_prob
+        distribution, target = without_dropped(distribution, target, kept)
+    return distribution.log_prob(target)
 
 
 def without_dropped(distribution: Distribution, target: Tensor, kept: Tensor) -> tuple[Distribution, Tensor]:

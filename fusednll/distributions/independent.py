@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from torch import Tensor
 from torch.distributions import Distribution, Independent
@@ -11,7 +12,7 @@ from fusednll.distributions.stand_ins import padded
 from fusednll.distributions.unfused import computed, reduced
 from fusednll.engine.weighted import Options, negative_dims
 
-ScalarLoss = Callable[[Distribution, Tensor, Tensor | None, Tensor | None, Options], Tensor]
+ScalarLoss = Callable[[Any, Tensor, Tensor | None, Tensor | None, Options], Tensor]
 
 
 def innermost(distribution: Distribution) -> Distribution:
@@ -22,14 +23,16 @@ def innermost(distribution: Distribution) -> Distribution:
 
 def loss_by_event(
     distribution: Distribution,
+    base: Distribution,
     target: Tensor,
     mask: Tensor | None,
     weight: Tensor | None,
     options: Options,
     scalar_loss: ScalarLoss,
 ) -> Tensor:
+    """`base` has the scalars of `distribution`'s events in its batch, and `scalar_loss` gives its loss."""
     shape, kept = shape_and_kept(distribution, target, mask, weight, options.ignore_nan)
-    base, event_shape = innermost(distribution), distribution.event_shape
+    event_shape = distribution.event_shape
     rank = len(event_shape)
     if rank == 0:
         return scalar_loss(base, target, mask, weight, options)

@@ -1,6 +1,7 @@
 """Copies of a distribution whose unused parameters hold harmless values."""
 
 import copy
+import math
 from typing import Any, TypeVar
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.distributions import Distribution, Transform, constraints, transform_to
 
 from fusednll.core.shapes import broadcasts, fits
-from fusednll.distributions.base import FusedDistribution
+from fusednll.distributions.base import FusedDistribution, Likelihood, copied
 from fusednll.distributions.categorical import Categorical
 from fusednll.distributions.predictive import held_by
 
@@ -39,6 +40,8 @@ class Replacer:
         is_known = is_known and type(distribution).log_prob.__module__.startswith(("torch.", "fusednll."))
         if isinstance(distribution, FusedDistribution):
             return distribution.with_tensors(lambda x: self._where(used, x, 1.0, is_known))
+        if isinstance(distribution, Likelihood):
+            return self._wrapper(distribution, used, is_known)
         if type(distribution) is Categorical:
             return distribution.with_parameter(
                 self._where(used.unsqueeze(-1), distribution._param, 1.0, is_known)
@@ -63,6 +66,17 @@ class Replacer:
                 **{name: changes[name] for name in distribution.arg_constraints}, validate_args=False
             )
         return _changed(distribution, changes)
+
+    def _wrapper(self, wrapper: Any, used: Tensor, is_known: bool) -> Distribution:
+        """Or a PoissonMultinomial. Each knows how its parameters line up with its batch."""
+        replaced = wrapper.with_stand_ins(used, lambda base, own: self._inner(base, own, is_known))
+        if is_known:
+            return replaced
+        pairs = zip(wrapper.with_tensors(lambda x: x).raws, replaced.raws, strict=True)
+        raws = [
+            self._where(x == new, x, new.detach(), False) if isinstance(x, Tensor) else x for x, new in pairs
+        ]
+        return copied(replaced, raws=tuple(raws))
 
     def _inner(self, inner: Distribution, used: Tensor, is_known: bool) -> Distribution:
         shape = inner.batch_shape
@@ -147,13 +161,25 @@ def inside(constraint: constraints.Constraint, zeros: Tensor) -> Tensor | None:
         return inside(constraint.base_constraint, zeros)
     if isinstance(constraint, type(constraints.one_hot)):
         return zeros + (torch.arange(zeros.shape[-1], device=zeros.device) == 0)
-    if constraint.is_discrete:
-        return zeros + getattr(constraint, "lower_bound", 0)
+    if constraint.is_discrete or hasattr(constraint, "lower_bound") or hasattr(constraint, "upper_bound"):
+        return zeros + between_bounds(constraint)
     try:
         transform = transform_to(constraint)
     except NotImplementedError:
         return None
     return transform(zeros.new_zeros(transform.inverse_shape(zeros.shape)))
+
+
+def between_bounds(constraint: Any) -> Tensor | float:
+    low, high = getattr(constraint, "lower_bound", None), getattr(constraint, "upper_bound", None)
+    if constraint.is_discrete:
+        return 0 if low is None else low
+    if low is None or high is None:
+        return high - 1 if low is None else low + 1
+    middle = (low + high) / 2
+    if not isinstance(middle, Tensor):
+        return middle if math.isfinite(middle) else min(max(0.0, low + 1), high - 1)
+    return torch.where(middle.isinf(), torch.where(middle > 0, low + 1, high - 1), middle)
 
 
 def first_kept(values: Tensor, kept: Tensor) -> Tensor:

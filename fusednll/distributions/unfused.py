@@ -4,54 +4,93 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.distributions import Distribution
 
-from fusednll.distributions.base import FusedDistribution
+from fusednll.core.call import Operands
+from fusednll.core.internals import is_watched
 from fusednll.distributions.categorical import Categorical, cross_entropy, report_negatives
-from fusednll.distributions.dropped import shape_and_kept, without_dropped
+from fusednll.distributions.dropped import kept_log_prob, shape_and_kept
 from fusednll.distributions.stand_ins import used_by
+from fusednll.engine.operands import dense
 from fusednll.engine.weighted import Options, weighted_loss
+
+_UNSIGNED = frozenset({torch.uint16, torch.uint32, torch.uint64})  # Torch has few operators for them.
+_WIDE = frozenset({torch.float32, torch.float64})
+_PLAIN_MEAN, _PLAIN_SUM = Options(), Options(reduction="sum")
+_FEW = 1 << 15  # Torch sums this many on one thread, and so in one order.
 
 
 def unfused_loss(
     distribution: Distribution, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
 ) -> Tensor:
     shape, kept = shape_and_kept(distribution, target, mask, weight, options.ignore_nan)
-    if target.dtype in (torch.uint16, torch.uint32, torch.uint64):  # Torch has few operators for them.
-        target = target.long()
-
-    if type(distribution) is Categorical or type(distribution) is torch.distributions.Categorical:
-        used = None if kept is None else used_by(kept, distribution.batch_shape)
-        labels = target if kept is None else torch.where(kept, target, 0)
-        losses = computed(lambda: cross_entropy(distribution, labels, used), shape, target.device, options)
-        return reduced(losses, kept, weight, options) + report_negatives(distribution, labels, used)
-
-    def from_log_prob() -> Tensor:
-        safe, value = (distribution, target) if kept is None else without_dropped(distribution, target, kept)
-        losses = -safe.log_prob(value)
-        if losses.shape != shape:
+    try:
+        log_prob = kept_log_prob(distribution, target.long() if target.dtype in _UNSIGNED else target, kept)
+        if log_prob.shape != shape:
             raise ValueError(
-                f"{type(distribution).__name__}.log_prob gave shape {tuple(losses.shape)}, but the target, "
+                f"{type(distribution).__name__}.log_prob gave shape {tuple(log_prob.shape)}, but the target, "
                 f"batch_shape and event_shape call for {tuple(shape)}"
             )
-        return losses
+    except Exception:
+        _join_the_group(shape, target.device, options)
+        raise
+    if is_dynamo_compiling() or type(log_prob) is not Tensor or not 0 < log_prob.numel() <= _FEW:
+        return 0 - reduced(log_prob, kept, weight, options)  # It spares two passes, and never gives -0.
+    if kept is None and log_prob.is_cpu and log_prob.dtype in _WIDE and not is_watched():
+        # With nothing to drop and so little to add, entering the engine would cost more than it saves.
+        if options == _PLAIN_MEAN:
+            return -log_prob.mean()
+        if options == _PLAIN_SUM:
+            return -log_prob.sum()
+    return reduced(-log_prob, kept, weight, options)
 
-    return reduced(computed(from_log_prob, shape, target.device, options), kept, weight, options)
+
+def class_loss(
+    distribution: Categorical, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
+) -> Tensor:
+    target, mask, weight = dense(target), dense(mask), dense(weight)
+    shape, kept = shape_and_kept(distribution, target, mask, weight, options.ignore_nan)
+    if target.dtype in _UNSIGNED:
+        target = target.long()
+    used = None if kept is None else used_by(kept, distribution.batch_shape)
+    labels = target if kept is None else torch.where(kept, target, 0)
+    losses = computed(lambda: cross_entropy(distribution, labels, used), shape, target.device, options)
+    return reduced(losses, kept, weight, options) + report_negatives(distribution, labels, used)
 
 
 def computed(
     losses: Callable[[], Tensor], shape: torch.Size, device: torch.device, options: Options
 ) -> Tensor:
-    """If it raises, a group's other ranks are waiting in the mean's all-reduce, so that is joined first."""
     try:
         return losses()
     except Exception:
-        if options.group is not None:
-            reduced(torch.zeros((), device=device).expand(shape), None, None, options)
+        _join_the_group(shape, device, options)
         raise
+
+
+def _join_the_group(shape: torch.Size, device: torch.device, options: Options) -> None:
+    """Comes before raising, since a group's other ranks are waiting in the mean's all-reduce."""
+    if options.group is not None:
+        reduced(torch.zeros((), device=device).expand(shape), None, None, options)
+
+
+class _Given:
+    """Losses that were computed elsewhere, as the engine takes a distribution."""
+
+    family, along = "given", None
+    links: tuple[str, ...] = ("identity",)
+    floors: tuple[float, ...] = (0.0,)
+
+    def __init__(self, losses: Tensor) -> None:
+        self.losses = losses
+
+    def operands_for_loss(self) -> tuple[Operands, None]:
+        return (self.losses,), None
 
 
 def reduced(losses: Tensor, kept: Tensor | None, weight: Tensor | None, options: Options) -> Tensor:
     """Masks, weights and reduces what was computed for each element."""
-    given, no_target = FusedDistribution("given", losses), losses.new_zeros(())
-    return weighted_loss(given, no_target, kept, weight, options._replace(ignore_nan=False))
+    if options.ignore_nan:
+        options = options._replace(ignore_nan=False)
+    return weighted_loss(_Given(losses), losses.new_zeros(()), kept, weight, options)

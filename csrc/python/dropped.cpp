@@ -1,0 +1,272 @@
+// Quick looks at dropped elements on the CPU, for likelihoods that have no kernel. In torch's operators they
+// would cost as much as a small `log_prob`. fusednll/distributions/harmless.py decides what follows.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "python/bindings.h"
+#include "python/tensor.h"
+
+namespace fusednll {
+namespace {
+
+// Kinds of unusual value, as bits. Those of kept elements are shifted.
+constexpr int kZero = 1, kInfinite = 2, kExtreme = 4, kUnknown = 8, kKeptShift = 4;
+// A product or quotient of four ordinary values fits float32.
+constexpr double kLargest = 0x1p31;
+constexpr int64_t kBlock = 1 << 15;
+
+// Operands that broadcast, with neighbouring dimensions merged where all of them allow it.
+template <int N>
+class Walk {
+ public:
+  using Offsets = std::array<int64_t, N>;
+
+  explicit Walk(const std::array<const Strided*, N>& operands) {
+    for (int dim = 0; dim < kMaxRank; ++dim) {
+      int64_t size = 1;
+      Offsets strides;
+      bool moves = false, continues = rank_ > 0;
+      for (int i = 0; i < N; ++i) {
+        size = std::max(size, operands[i]->size(dim));
+        strides[i] = operands[i]->stride(dim);
+        moves |= strides[i] != 0;
+        continues = continues && strides[i] == strides_[rank_ - 1][i] * sizes_[rank_ - 1];
+      }
+      if (!moves) continue;
+      elements_ *= size;
+      if (continues) {
+        sizes_[rank_ - 1] *= size;
+      } else {
+        sizes_[rank_] = size, strides_[rank_++] = strides;
+      }
+    }
+  }
+
+  // The union of the bits that `run(offsets, strides, count)` gives for each run of elements.
+  template <class Run>
+  int over_runs(Run run) const {
+    if (elements_ <= kBlock) return over_range(0, elements_, run);
+    const int threads = thread_count();
+    int bits = 0;
+#pragma omp parallel for num_threads(threads) reduction(| : bits)
+    for (int64_t first = 0; first < elements_; first += kBlock) {
+      bits |= over_range(first, std::min(first + kBlock, elements_), run);
+    }
+    return bits;
+  }
+
+ private:
+  template <class Run>
+  int over_range(int64_t first, int64_t end, Run run) const {
+    int64_t index[kMaxRank] = {};
+    Offsets offsets{};
+    const auto advance = [&](int dim, int64_t steps) {
+      index[dim] += steps;
+      for (int i = 0; i < N; ++i) offsets[i] += steps * strides_[dim][i];
+    };
+    for (int64_t dim = 0, left = first; left; left /= sizes_[dim++]) advance(dim, left % sizes_[dim]);
+    for (int bits = 0;;) {
+      const int64_t count = std::min(sizes_[0] - index[0], end - first);
+      bits |= run(offsets, strides_[0], count);
+      if ((first += count) == end) return bits;
+      advance(0, count);
+      for (int dim = 0; index[dim] == sizes_[dim]; ++dim) advance(dim, -sizes_[dim]), advance(dim + 1, 1);
+    }
+  }
+
+  int rank_ = 0;
+  int64_t elements_ = 1, sizes_[kMaxRank] = {1};
+  Offsets strides_[kMaxRank] = {};
+};
+
+bool read_on_cpu(py::handle object, Strided& tensor) {
+  py::handle device;
+  return read_tensor(object, tensor, device) && is_cpu(device);
+}
+
+bool read_mask(py::handle object, Strided& mask) {
+  return read_on_cpu(object, mask) && mask.dtype == DType::kBool;
+}
+
+bool add_event(Strided& mask, int event_rank) {
+  if (mask.rank + event_rank > kMaxRank) return false;
+  for (int i = 0; i < event_rank; ++i) mask.sizes[mask.rank] = 1, mask.strides[mask.rank++] = 0;
+  return true;
+}
+
+bool broadcasts(const Strided& a, const Strided& b) {
+  for (int dim = 0; dim < std::min(a.rank, b.rank); ++dim) {
+    if (a.size(dim) != b.size(dim) && a.size(dim) != 1 && b.size(dim) != 1) return false;
+  }
+  return true;
+}
+
+template <class Stored>
+auto magnitude(Stored x) {
+  if constexpr (std::is_same_v<Stored, BFloat16>) {
+    const uint32_t bits = uint32_t(x) << 16;
+    float value;
+    std::memcpy(&value, &bits, sizeof value);
+    return std::fabs(value);
+  } else if constexpr (std::is_same_v<Stored, double>) {
+    return std::fabs(x);
+  } else {
+    return std::fabs(float(x));
+  }
+}
+
+// These have no branches, so that the loops around them are vectorised.
+template <class T>
+int is_ordinary(T size) {
+  return (size >= T(1 / kLargest)) & (size <= T(kLargest));
+}
+
+template <class T>
+int kind_of(T size) {
+  const int zero = -(size == 0), infinite = -(size == T(INFINITY)), nan = -(size != size);
+  const int extreme = ~(zero | infinite | nan | -is_ordinary(size));
+  return (zero & kZero) | (infinite & kInfinite) | (extreme & kExtreme) | (nan & kUnknown);
+}
+
+template <class Stored>
+bool has_unusual(const Strided& values) {
+  return Walk<1>({&values}).over_runs([&](auto offsets, auto strides, int64_t count) {
+    const Stored* const x = reinterpret_cast<const Stored*>(values.data) + offsets[0];
+    int all = -1;
+    if (strides[0] == 1) {
+      for (int64_t i = 0; i < count; ++i) all &= -is_ordinary(magnitude(x[i]));
+    } else {
+      for (int64_t i = 0; i < count; ++i) all &= -is_ordinary(magnitude(x[i * strides[0]]));
+    }
+    return ~all;
+  });
+}
+
+template <class Stored>
+int kinds_in(const Strided& values, const Strided& mask) {
+  return Walk<2>({&values, &mask}).over_runs([&](auto offsets, auto strides, int64_t count) {
+    const Stored* const x = reinterpret_cast<const Stored*>(values.data) + offsets[0];
+    const char* const kept = mask.data + offsets[1];
+    int in_dropped = 0, in_kept = 0;
+    const auto look = [&](Stored value, char is_kept) {
+      const int kind = kind_of(magnitude(value)), dropped = -int(is_kept == 0);
+      in_dropped |= kind & dropped, in_kept |= kind & ~dropped;
+    };
+    if (strides[0] == 1 && strides[1] == 1) {
+      for (int64_t i = 0; i < count; ++i) look(x[i], kept[i]);
+    } else {
+      for (int64_t i = 0; i < count; ++i) look(x[i * strides[0]], kept[i * strides[1]]);
+    }
+    return in_dropped | in_kept << kKeptShift;
+  });
+}
+
+// Gives the mask the dimensions of an event, or else broadcasts it. False if its entries are not the values'.
+bool line_up(Strided& mask, const Strided& values) {
+  if (values.rank >= mask.rank && std::equal(mask.sizes, mask.sizes + mask.rank, values.sizes)) {
+    return add_event(mask, values.rank - mask.rank);
+  }
+  return values.rank <= mask.rank && broadcasts(values, mask);
+}
+
+py::object unusual_values(Objects arguments) {
+  Strided values, mask;
+  // Ordinary values overflow float16 too easily to vouch for any.
+  if (!read_on_cpu(arguments[0], values) || values.dtype == DType::kFloat16) return py::int_(kUnknown);
+  int bits = 0;
+  visit(values.dtype, [&](auto stored) {
+    using Stored = decltype(stored);
+    if (values.dtype == DType::kBool || !has_unusual<Stored>(values)) return;
+    if (!read_mask(arguments[1], mask)) {
+      bits = kUnknown;
+    } else if (line_up(mask, values)) {
+      bits = kinds_in<Stored>(values, mask);
+    } else {  // Each value may belong to elements of both sorts.
+      char dropped = 0;
+      mask.data = &dropped, mask.rank = 0;
+      bits = kinds_in<Stored>(values, mask) * (1 | 1 << kKeptShift);
+    }
+  });
+  return py::int_(bits);
+}
+
+// Narrows `values` to its first kept element or event. False if there is none.
+bool narrow_to_first_kept(Strided& values, const Strided& mask, const char* kept, int dim) {
+  if (dim < 0) return *kept;
+  const int64_t count = mask.stride(dim) ? mask.size(dim) : 1;
+  for (int64_t i = 0; i < count; ++i, kept += mask.stride(dim)) {
+    if (!narrow_to_first_kept(values, mask, kept, dim - 1)) continue;
+    values.data += i * values.stride(dim) * size_of(values.dtype);
+    if (mask.size(dim) > 1 && dim < values.rank) values.sizes[values.rank - 1 - dim] = 1;
+    return true;
+  }
+  return false;
+}
+
+template <class Bits>
+void select(const Strided& mask, const Strided& values, const Strided& stand_ins, const Strided& out) {
+  Walk<4>({&mask, &values, &stand_ins, &out}).over_runs([&](auto offsets, auto strides, int64_t count) {
+    const char* const kept = mask.data + offsets[0];
+    const Bits* const x = reinterpret_cast<const Bits*>(values.data) + offsets[1];
+    const Bits* const other = reinterpret_cast<const Bits*>(stand_ins.data) + offsets[2];
+    Bits* const __restrict chosen = reinterpret_cast<Bits*>(out.data) + offsets[3];
+    // A branch would be mispredicted all through a random mask.
+    const auto choose = [](char is_kept, Bits a, Bits b) { return b ^ ((a ^ b) & -Bits(is_kept != 0)); };
+    if (strides[0] == 1 && strides[1] == 1 && strides[2] == 0) {
+      for (int64_t i = 0; i < count; ++i) chosen[i] = choose(kept[i], x[i], *other);
+    } else {
+      for (int64_t i = 0; i < count; ++i) {
+        chosen[i] = choose(kept[i * strides[0]], x[i * strides[1]], other[i * strides[2]]);
+      }
+    }
+    return 0;
+  });
+}
+
+py::object with_stand_ins(Objects arguments) {
+  Strided values, mask, stand_ins, out;
+  py::handle device;
+  if (!read_tensor(arguments[0], values, device) || !is_cpu(device) || !read_mask(arguments[1], mask) ||
+      !add_event(mask, arguments[2].cast<int>()) || !broadcasts(values, mask)) {
+    return {};
+  }
+  if (arguments[3].is_none()) {
+    stand_ins = values;
+    if (!narrow_to_first_kept(stand_ins, mask, mask.data, mask.rank - 1)) return {};
+  } else if (!read_on_cpu(arguments[3], stand_ins) || stand_ins.dtype != values.dtype) {
+    return {};
+  }
+  out.dtype = values.dtype;
+  out.rank = std::max(values.rank, mask.rank);
+  if (stand_ins.rank > out.rank) return {};
+  for (int64_t dim = 0, stride = 1; dim < out.rank; ++dim) {
+    const int64_t size = std::max(values.size(dim), mask.size(dim));
+    if (stand_ins.size(dim) != 1 && stand_ins.size(dim) != size) return {};
+    out.sizes[out.rank - 1 - dim] = size, out.strides[out.rank - 1 - dim] = stride;
+    stride *= size;
+  }
+  py::object result = allocate(out, device);
+  switch (size_of(out.dtype)) {
+    case 1: select<uint8_t>(mask, values, stand_ins, out); break;
+    case 2: select<uint16_t>(mask, values, stand_ins, out); break;
+    case 4: select<uint32_t>(mask, values, stand_ins, out); break;
+    default: select<uint64_t>(mask, values, stand_ins, out);
+  }
+  return result;
+}
+
+}  // namespace
+
+void bind_dropped(py::module_& module) {
+  define_fast<unusual_values>(module, "unusual_values");
+  define_fast<with_stand_ins>(module, "with_stand_ins");
+  module.attr("ZERO") = kZero;
+  module.attr("INFINITE") = kInfinite;
+  module.attr("EXTREME") = kExtreme;
+  module.attr("UNKNOWN") = kUnknown;
+  module.attr("KEPT_SHIFT") = kKeptShift;
+}
+
+}  // namespace fusednll
