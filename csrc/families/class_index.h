@@ -9,7 +9,7 @@ namespace fusednll::families {
 
 // 1 if y is a class and NaN if not, so the outputs are the factors of the row's loss and gradient.
 //
-// `room` is the number of classes after y.
+// `room` is negative if y is beyond the last class.
 struct class_index : Family</*parameters=*/1> {
   enum { kRoom, kTarget };
   static constexpr const char* kName = "class_index";

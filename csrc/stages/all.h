@@ -13,10 +13,10 @@ namespace fusednll {
 using Stages =
     FamilyList<stages::added, stages::added_once, stages::both_chained, stages::bound_gradients,
                stages::censoring, stages::chained, stages::chosen_index, stages::class_gradient,
-               stages::class_loss, stages::classes_after, stages::exponentiated, stages::impossible_unless,
+               stages::class_loss, stages::exponentiated, stages::finite_peak, stages::impossible_unless,
                stages::log_joint, stages::log_of_total, stages::log_softmax, stages::mixture_loss,
                stages::once, stages::past_hurdle, stages::past_hurdle_or_bound, stages::peak_rate,
                stages::per_total, stages::profile_totals, stages::relative_rate, stages::responsibilities,
-               stages::softmax_gradient, stages::standardised, stages::turned_side>;
+               stages::room_for_class, stages::softmax_gradient, stages::standardised, stages::turned_side>;
 
 }  // namespace fusednll

@@ -19,6 +19,17 @@ struct exponentiated : Stage</*inputs=*/2, /*outputs=*/1> {
   }
 };
 
+// Gives a row of -inf a total of 0, and not NaN.
+struct finite_peak : Stage</*inputs=*/1, /*outputs=*/1> {
+  static constexpr const char* kName = "finite_peak";
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
+    const V peak = inputs[0];
+    return {at_least(peak, -V::kHuge)};
+  }
+};
+
 struct log_of_total : Stage</*inputs=*/1, /*outputs=*/1> {
   static constexpr const char* kName = "log_of_total";
 
@@ -135,14 +146,15 @@ struct responsibilities : Stage</*inputs=*/4, /*outputs=*/2> {
   }
 };
 
-struct classes_after : Stage</*inputs=*/2, /*outputs=*/1> {
-  static constexpr const char* kName = "classes_after";
+// Negative if y is beyond the last class.
+struct room_for_class : Stage</*inputs=*/2, /*outputs=*/1> {
+  static constexpr const char* kName = "room_for_class";
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
     const V length = inputs[0];
     const V y = inputs[1];
-    return {length - 1 - y};
+    return {select(y < length, 0, length - 1 - y)};
   }
 };
 

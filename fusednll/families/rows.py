@@ -19,7 +19,7 @@ from fusednll.formulas.operations import INTEGER_STEP, nearest_integer
 def class_index(room: Parameter, y: Value) -> Terms:
     """1 if y is a class and NaN if not, so the outputs are the factors of the row's loss and gradient.
 
-    `room` is the number of classes after y.
+    `room` is negative if y is beyond the last class.
     """
     is_whole = (y >= INTEGER_STEP / 2) | (nearest_integer(y) == y)
     validity = select(is_whole, 1, math.nan)

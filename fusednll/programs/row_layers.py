@@ -18,7 +18,7 @@ class _Normalised(NamedTuple):
 
 
 def _normalise(build: Builder, x: Register) -> _Normalised:
-    peak = build.maximum(x)
+    peak = build.stage(rows.finite_peak, build.maximum(x))
     power = build.stage(rows.exponentiated, x, peak)
     return _Normalised(peak, power, build.sum(power))
 
@@ -96,7 +96,7 @@ class Categorical(Layer):
     def loss(self, build: Builder, inputs: Sequence[Register], mask: Register | None) -> Terms:
         logits, y = inputs
         peak, power, total = _normalise(build, logits)
-        room = build.stage(rows.classes_after, build.length, y)
+        room = build.stage(rows.room_for_class, build.length, y)
         loss_factor, (factor, y_gradient) = build.family("class_index", [room, y], mask)
         index, log_total = (
             build.stage(rows.chosen_index, y, loss_factor),

@@ -2,7 +2,7 @@
 
 import math
 
-from fusednll.formulas import HUGE, Parameter, Value, exp, fma, log, rarely, select
+from fusednll.formulas import HUGE, Parameter, Value, at_least, exp, fma, log, rarely, select
 from fusednll.formulas.mathematics.logarithms import log_or
 from fusednll.formulas.mathematics.ranges import out_of_range, xmul
 from fusednll.formulas.stages import stage
@@ -11,6 +11,12 @@ from fusednll.formulas.stages import stage
 @stage("power")
 def exponentiated(x: Value, peak: Value) -> Value:
     return exp(x - peak)
+
+
+@stage("peak")
+def finite_peak(peak: Value) -> Value:
+    """Gives a row of -inf a total of 0, and not NaN."""
+    return at_least(peak, -HUGE)
 
 
 @stage("logarithm")
@@ -67,8 +73,9 @@ def responsibilities(
 
 
 @stage("room")
-def classes_after(length: Value, y: Value) -> Value:
-    return (length - 1) - y
+def room_for_class(length: Value, y: Value) -> Value:
+    """Negative if y is beyond the last class."""
+    return select(y < length, 0, (length - 1) - y)
 
 
 @stage("index")
