@@ -7,14 +7,18 @@ from fusednll.backends.selection import backend
 from fusednll.distributions.categorical import Categorical
 from fusednll.distributions.censored import Censored
 from fusednll.distributions.fused import (
+    Bernoulli,
+    Beta,
     Exponential,
     Gamma,
     Laplace,
+    LogNormal,
     NegativeBinomial,
     Normal,
     Poisson,
     StudentT,
     VonMises,
+    Weibull,
 )
 from fusednll.distributions.joint import Joint
 from fusednll.distributions.mixture import Mixture
@@ -29,6 +33,8 @@ from fusednll.parameters import Exp, Sigmoid, Softmax, Softplus, chunk, unbind
 
 __all__ = [
     "Affine",
+    "Bernoulli",
+    "Beta",
     "Categorical",
     "Censored",
     "Exp",
@@ -38,6 +44,7 @@ __all__ = [
     "Joint",
     "Laplace",
     "LikelihoodLoss",
+    "LogNormal",
     "Mixture",
     "NegativeBinomial",
     "Normal",
@@ -49,6 +56,7 @@ __all__ = [
     "Softplus",
     "StudentT",
     "VonMises",
+    "Weibull",
     "ZeroInflated",
     "backend",
     "calibration_curve",

@@ -65,6 +65,11 @@ class Draw:
     def location(self, loc, spread):
         return self.near(loc, spread) if self.rng.random() < 0.5 else self.real()
 
+    def share(self):
+        """Between 0 and 1, and near either end as often as not."""
+        odds = self.positive()
+        return min(odds / (1 + odds), 1 - 10 ** self.rng.uniform(-7, -3))
+
     def count(self, mean):
         y = abs(self.near(mean, math.sqrt(mean))) if self.rng.random() < 0.5 else self.positive()
         return self.rng.choice([y, float(round(y)), float(round(y)), 0.0, 1.0, y])
@@ -101,6 +106,38 @@ def overdispersed(draw):
     return mean, draw.positive(), y
 
 
+def log_located(draw):
+    loc, scale = draw.rng.choice([math.log(draw.positive()), draw.real()]), draw.positive()
+    return (
+        loc,
+        scale,
+        math.exp(min(draw.near(loc, scale), 700)) if draw.rng.random() < 0.5 else draw.positive(),
+    )
+
+
+def aged(draw):
+    """A concentration near 1 is where the logarithms of the target cancel."""
+    scale, k = draw.positive(), draw.rng.choice([draw.positive(), draw.positive(), abs(draw.near(1, 0.3))])
+    fitting = scale * math.exp(min(draw.near(0, 1) / k, 700))
+    return scale, k, fitting if draw.rng.random() < 0.5 else draw.positive()
+
+
+def beta_distributed(draw):
+    a, b = (draw.rng.choice([draw.positive(), draw.positive(), abs(draw.near(1, 0.3))]) for _ in range(2))
+    n = a + b
+    y = draw.near(a / n, math.sqrt(a / n * b / n / (n + 1)))
+    return a, b, y if 0 < y < 1 and draw.rng.random() < 0.5 else draw.share()
+
+
+def labelled(draw, parameter, mean):
+    return parameter, draw.rng.choice([0.0, 1.0, draw.share(), mean])
+
+
+def by_logit(draw):
+    x = draw.rng.choice([draw.real(), math.log(draw.positive())])
+    return labelled(draw, x, (1 + math.tanh(x / 2)) / 2)
+
+
 @dataclass(frozen=True)
 class Sweep:
     family: str
@@ -109,6 +146,10 @@ class Sweep:
     point: object
     linked: tuple = ()  # The inputs that go through the link.
     smooth_at_zero: bool = True
+    targets: tuple = (0.0, 0.5, 3.0)  # For the tests that draw none. Where 0 is missing, none may be 0.
+
+
+POSITIVE, SHARES = (0.5, 3.0), (0.25, 0.875)
 
 
 def elementwise(build, **options):
@@ -203,7 +244,7 @@ LIKELIHOODS = {
     "exponential": Sweep(
         "exponential", elementwise(fn.Exponential), lambda r, y: r * y - mp.log(r), counted, (0,)
     ),
-    "gamma": Sweep("gamma", elementwise(fn.Gamma), oracle.gamma, gamma_distributed, (0, 1)),
+    "gamma": Sweep("gamma", elementwise(fn.Gamma), oracle.gamma, gamma_distributed, (0, 1), targets=POSITIVE),
     "von_mises": Sweep("von_mises", elementwise(fn.VonMises), oracle.von_mises, directed, (1,)),
     "student_t": Sweep(
         "student_t", elementwise(fn.StudentT), oracle.student_t, lambda d: (d.positive(), *located(d)), (0, 2)
@@ -211,11 +252,29 @@ LIKELIHOODS = {
     "negative_binomial": Sweep(
         "negative_binomial", elementwise(fn.NegativeBinomial), oracle.negative_binomial, overdispersed, (0, 1)
     ),
+    "log_normal": Sweep(
+        "log_normal", elementwise(fn.LogNormal), oracle.log_normal, log_located, (1,), targets=POSITIVE
+    ),
+    "weibull": Sweep("weibull", elementwise(fn.Weibull), oracle.weibull, aged, (0, 1), targets=POSITIVE),
+    "beta": Sweep("beta", elementwise(fn.Beta), oracle.beta, beta_distributed, (0, 1), targets=SHARES),
+}
+
+
+BERNOULLIS = {
+    "logits": Sweep("bernoulli", elementwise(lambda x: fn.Bernoulli(logits=x)), oracle.bernoulli, by_logit),
+    "probs": Sweep(
+        "bernoulli_probs",
+        elementwise(fn.Bernoulli),
+        oracle.bernoulli_probs,
+        lambda draw: labelled(draw, p := draw.share(), p),
+        (0,),
+    ),
 }
 
 
 def raw_value(value, link):
-    if link == "Exp":
+    """A sigmoid takes the value as its odds, so that a large one saturates it."""
+    if link in ("Exp", "Sigmoid"):
         return math.log(value)
     return value if link is None or value > 40 else math.log(math.expm1(value))
 
@@ -240,6 +299,10 @@ def oracles(sweep, dtype, link):
     return found
 
 
+# These round log y or y times a concentration, and can be so sharp that a move of an ulp overflows a result.
+SHARP = ("log_normal", "log_normal_tail", "beta")
+
+
 def assert_within_bound(kernel, sweep, points, dtype, link, prepare=lambda loss: loss):
     columns = zip(*[each.point for each in points], strict=True)
     raw = [torch.tensor(column, dtype=dtype, device=kernel.device, requires_grad=True) for column in columns]
@@ -251,6 +314,8 @@ def assert_within_bound(kernel, sweep, points, dtype, link, prepare=lambda loss:
             at_stirlings_step = (
                 output == len(raw) and each.point[-1] == 1 and sweep.family.startswith("poisson")
             )
+            if sweep.family in SHARP and math.isinf(value) and each.overflows_nearby(output, dtype):
+                continue
             if not at_stirlings_step and (excess := each.excess(output, value, dtype)) > 1:
                 found.append(
                     f"output {output} at {each.point}: {value} is {excess:.2g} bounds from the exact value"
@@ -271,6 +336,22 @@ def test_drop_in_sweep(kernel, name, dtype):
 def test_likelihood_sweep(kernel, name, dtype, link):
     sweep = LIKELIHOODS[name]
     assert_within_bound(kernel, sweep, oracles(sweep, dtype, link), dtype, link)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    ("name", "link"), [("logits", None), *itertools.product(["probs"], [None, "Exp", "Sigmoid"])]
+)
+def test_bernoulli_sweep(backend, name, link, dtype):
+    sweep = BERNOULLIS[name]
+    assert_within_bound(backend, sweep, oracles(sweep, dtype, link), dtype, link)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("name", ["poisson", "poisson_drop", "normal_var"])
+def test_sigmoid_sweep(backend, name, dtype):
+    sweep = LIKELIHOODS[name]
+    assert_within_bound(backend, sweep, oracles(sweep, dtype, "Sigmoid"), dtype, "Sigmoid")
 
 
 @pytest.mark.slow
@@ -295,7 +376,7 @@ def underflowing(sweep):
     arity = len(template.point)
     points = []
     for low in [*[(i,) for i in sweep.linked], sweep.linked]:
-        for y in (0.0, 0.5, 3.0) if sweep.family != "gamma" else (0.5, 3.0):
+        for y in sweep.targets:
             for raw in (-88.0, -95.0, -110.0, -300.0):
                 inputs = [raw - i if i in low else 0.5 for i in range(arity - 1)]
                 points.append([*inputs, y])
@@ -318,7 +399,8 @@ def linked_formula(sweep, link, floor=0.0):
 
 
 def is_smooth(sweep, point):
-    return (sweep.family != "gamma" or point[-1] > 0) and (sweep.smooth_at_zero or point[0] != point[-1])
+    is_inside = (0 in sweep.targets or point[-1] > 0) and (sweep.targets != SHARES or point[-1] < 1)
+    return is_inside and (sweep.smooth_at_zero or point[0] != point[-1])
 
 
 @functools.cache
@@ -346,9 +428,13 @@ def test_sweep_of_parameters_that_float32_cannot_hold(kernel, name, link):
 
 # A location or an exposure may have a link too.
 ALL_LINKED = LIKELIHOODS | {
-    **{name: replace(LIKELIHOODS[name], linked=(0, 1)) for name in ("normal_std", "normal_var", "laplace")},
+    **{
+        name: replace(LIKELIHOODS[name], linked=(0, 1))
+        for name in ("normal_std", "normal_var", "laplace", "log_normal")
+    },
     **{name: replace(LIKELIHOODS[name], linked=(0, 1)) for name in ("poisson_exposure", "poisson_drop")},
     "student_t": replace(LIKELIHOODS["student_t"], linked=(0, 1, 2)),
+    "bernoulli": replace(BERNOULLIS["logits"], linked=(0,), targets=(0.0, 0.5, 1.0)),
     "negative_binomial_exposure": Sweep(
         "negative_binomial",
         elementwise(fn.NegativeBinomial),
@@ -360,16 +446,16 @@ ALL_LINKED = LIKELIHOODS | {
 
 
 @functools.cache
-def corners(sweep, dtype):
+def corners(sweep, dtype, link="Exp"):
     """Seeded combinations of raw values whose exp underflows, is ordinary, or overflows."""
     far = (-120.0, -95.0, 89.0, 100.0, 180.0) if dtype == torch.float32 else (-748.0, -720.0, 711.0, 740.0)
     rng = random.Random(sweep.family)
     arity = len(sweep.point(Draw(rng, (-2, 2))))
     choices = [(*far, 0.5) if i in sweep.linked else (0.0,) for i in range(arity - 1)]
-    targets = (0.0, 2.0**-70, 0.5, 3.0, 2.0**65)
+    targets = sorted({*sweep.targets, 2.0**-70, *[2.0**65] * (max(sweep.targets) > 1)})
     points = [point for point in itertools.product(*choices, targets) if is_smooth(sweep, point)]
     chosen = rng.sample(points, min(len(points), POINTS if dtype == torch.float32 else POINTS // 6))
-    return [oracle.Oracle(linked_formula(sweep, "Exp"), list(point)) for point in chosen]
+    return [oracle.Oracle(linked_formula(sweep, link), list(point)) for point in chosen]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
@@ -379,7 +465,13 @@ def test_every_link_may_underflow_or_overflow(kernel, name, dtype):
     assert_within_bound(kernel, sweep, corners(sweep, dtype), dtype, "Exp")
 
 
-@pytest.mark.parametrize("link", ["Exp", "Softplus"])
+@pytest.mark.parametrize("name", ["normal_std", "poisson_exposure", "exponential"])
+def test_a_sigmoid_may_underflow_or_saturate(backend, name):
+    sweep = ALL_LINKED[name]
+    assert_within_bound(backend, sweep, corners(sweep, torch.float32, "Sigmoid"), torch.float32, "Sigmoid")
+
+
+@pytest.mark.parametrize("link", ["Exp", "Softplus", "Sigmoid"])
 @pytest.mark.parametrize(
     ("dtype", "floor", "raws"),
     [

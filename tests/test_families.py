@@ -14,7 +14,7 @@ from fusednll import _native
 from fusednll.families import FAMILIES, LIKELIHOODS
 from tests.support.backends import raises_domain_error
 from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
-from tests.support.families import LINKS, inputs_for, loss_of
+from tests.support.families import LINKS, inputs_for, is_share, loss_of
 
 every_family = pytest.mark.parametrize("family", LIKELIHOODS)
 
@@ -140,13 +140,16 @@ except MemoryError:
 
 
 @every_family
-def test_a_negative_value_is_named(backend, family):
+def test_a_value_outside_its_domain_is_named(backend, family):
     for slot, name in enumerate(FAMILIES[family].inputs):
         inputs = inputs_for(family, (70,), backend.device)
         inputs[slot][66] = -0.5
         if name in FAMILIES[family].domains:
-            with raises_domain_error(f"^{name} has negative"):
-                assert loss_of(family)(*inputs).isnan()
+            complaint = r"entry/entries outside \[0, 1\]" if is_share(family, name) else "negative"
+            for outsider in (-0.5, 1.5) if is_share(family, name) else (-0.5,):
+                inputs[slot][66] = outsider
+                with raises_domain_error(f"^{name} has {complaint}"):
+                    assert loss_of(family)(*inputs).isnan()
         else:
             assert loss_of(family)(*inputs).isfinite()
 

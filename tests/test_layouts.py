@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import fusednll as fn
 from fusednll.families import FAMILIES, LIKELIHOODS
 from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
-from tests.support.families import loss_of
+from tests.support.families import loss_of, within
 
 FLOATS = [torch.float32, torch.float32, torch.float64, torch.float16, torch.bfloat16]
 SIZES = st.sampled_from([1, 2, 3, 4, 8, 17, 33, 64, 130, 300, 2100])
@@ -192,10 +192,13 @@ def test_operands_transposed_against_each_other(kernel, shape, dims, dtype):
 def test_a_broadcast_parameter_gives_the_bits_of_a_full_one(kernel, family, link, shape, shared):
     if kernel.name != "cpu":
         pytest.skip("only the CPU kernels compute a shared value's terms once")
-    y, mask = torch.rand(shape) * 3, torch.rand(shape) < 0.8
+    y, mask = within(family, "target", torch.rand(shape) * 3), torch.rand(shape) < 0.8
     count, loss = len(FAMILIES[family].parameters), loss_of(family, link, mask=mask, reduction="none")
     for which in range(count):
-        parameters = [torch.rand(shared if i == which else shape) + 0.5 for i in range(count)]
+        parameters = [
+            within(family, name, torch.rand(shared if i == which else shape) + 0.5)
+            for i, name in enumerate(FAMILIES[family].parameters)
+        ]
         found = loss_and_gradients(loss, *parameters, y)
         full = loss_and_gradients(loss, *[x.expand(shape).contiguous() for x in parameters], y)
         summed, expected = found.pop(1 + which), full.pop(1 + which)

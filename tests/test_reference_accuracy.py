@@ -52,7 +52,7 @@ def test_two_derivatives_in_a_link_that_is_out_of_range(name, link):
         [*[raw if i in far else 0.5 for i in range(len(template.point) - 1)], y]
         for far in {*[(i,) for i in sweep.linked], sweep.linked}
         for raw in raws
-        for y in ((0.5, 3.0) if name == "gamma" else (0.0, 0.5, 3.0))
+        for y in sweep.targets
     ]
     inputs = [torch.tensor(column, dtype=DOUBLE) for column in zip(*points, strict=True)]
     linked = [inputs[i].requires_grad_() for i in sweep.linked]

@@ -11,6 +11,7 @@ from fusednll.backends import selection
 from fusednll.cli.info import devices
 from fusednll.distributions.base import FusedDistribution
 from fusednll.families import FAMILIES, LIKELIHOODS
+from fusednll.families.declaration import UNIT
 
 Loss = Callable[..., Tensor]
 SIZES = (1, 1000, 2**20 + 3)  # The last takes one pass on every backend.
@@ -18,7 +19,12 @@ SIZES = (1, 1000, 2**20 + 3)  # The last takes one pass on every backend.
 
 def _likelihood(family: str, *inputs: Tensor) -> Tensor:
     *raw, target = inputs
-    return fn.nll(FusedDistribution(family, *map(fn.Softplus, raw)), target, mask=target.detach() < 21.4)
+    *are_shares, has_shares = [FAMILIES[family].domains.get(name) == UNIT for name in FAMILIES[family].inputs]
+    parameters = [
+        fn.Sigmoid(x) if is_share else fn.Softplus(x) for x, is_share in zip(raw, are_shares, strict=True)
+    ]
+    mask = target.detach() < 21.4
+    return fn.nll(FusedDistribution(family, *parameters), target / 32 if has_shares else target, mask=mask)
 
 
 def _losses() -> Iterator[tuple[str, Loss, int]]:

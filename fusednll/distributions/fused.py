@@ -13,8 +13,8 @@ from fusednll.backends.reference.parameter import product
 from fusednll.core.arguments import as_number
 from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.predictive import from_torch_class
-from fusednll.laws import circular, counts, location_scale, positive
-from fusednll.parameters import Exp, Parameter, Part
+from fusednll.laws import circular, counts, location_scale, positive, unit
+from fusednll.parameters import Exp, Parameter, Part, Sigmoid
 
 
 class Poisson(FusedDistribution):
@@ -163,6 +163,117 @@ class Gamma(FusedDistribution):
     def to_torch(self) -> torchs.Gamma:
         concentration, rate = self._values()
         return torchs.Gamma(concentration, rate, validate_args=False)
+
+
+class LogNormal(FusedDistribution):
+    """Positive values whose logarithm is `Normal(loc, scale)`."""
+
+    _law_class = positive.LogNormal
+    arg_constraints = torchs.LogNormal.arg_constraints
+    support = constraints.positive
+    has_rsample = True
+    loc = from_torch_class("loc")
+    scale = from_torch_class("scale")
+
+    def __init__(self, loc: Parameter, scale: Parameter, validate_args: bool | None = None) -> None:
+        super().__init__("log_normal", loc, scale)
+        if validate_args:
+            self.require_valid()
+
+    def to_torch(self) -> torchs.LogNormal:
+        loc, scale = self._values()
+        return torchs.LogNormal(loc, scale, validate_args=False)
+
+
+class Weibull(FusedDistribution):
+    """Positive values that exceed y with probability `exp(-(y / scale) ** concentration)`."""
+
+    _law_class = positive.Weibull
+    arg_constraints = torchs.Weibull.arg_constraints
+    support = constraints.positive
+    has_rsample = True
+    scale = from_torch_class("scale")
+    concentration = from_torch_class("concentration")
+
+    def __init__(self, scale: Parameter, concentration: Parameter, validate_args: bool | None = None) -> None:
+        super().__init__("weibull", scale, concentration)
+        if validate_args:
+            self.require_valid()
+
+    def to_torch(self) -> torchs.Weibull:
+        scale, concentration = self._values()
+        return torchs.Weibull(scale, concentration, validate_args=False)
+
+
+class Beta(FusedDistribution):
+    """Shares between 0 and 1, with mean `concentration1 / (concentration1 + concentration0)`."""
+
+    _law_class = unit.Beta
+    arg_constraints = torchs.Beta.arg_constraints
+    support = constraints.unit_interval
+    has_rsample = True
+    concentration1 = from_torch_class("concentration1")
+    concentration0 = from_torch_class("concentration0")
+
+    def __init__(
+        self, concentration1: Parameter, concentration0: Parameter, validate_args: bool | None = None
+    ) -> None:
+        super().__init__("beta", concentration1, concentration0)
+        if validate_args:
+            self.require_valid()
+
+    def to_torch(self) -> torchs.Beta:
+        concentration1, concentration0 = self._values()
+        return torchs.Beta(concentration1, concentration0, validate_args=False)
+
+
+class Bernoulli(FusedDistribution):
+    """0 or 1. A target between them gives the cross entropy. `probs=Sigmoid(x)` is `logits=x`."""
+
+    _law_class = unit.Bernoulli
+    arg_constraints = torchs.Bernoulli.arg_constraints
+    support = constraints.boolean
+    has_enumerate_support = True
+    probs = from_torch_class("probs")
+
+    def __init__(
+        self,
+        probs: Parameter | None = None,
+        logits: Parameter | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        if (probs is None) == (logits is None):
+            raise ValueError("Bernoulli takes exactly one of probs and logits")
+        if isinstance(probs, Sigmoid):
+            if probs.floor:
+                raise ValueError("probs cannot be a Sigmoid with a floor, which would take it above 1")
+            probs, logits = None, probs.raw
+        if probs is None:
+            super().__init__("bernoulli", logits)
+        else:
+            super().__init__("bernoulli_probs", probs)
+        if validate_args:
+            self.require_valid()
+
+    @property
+    def logits(self) -> torch.Tensor:
+        """Unlike torch's, they are infinite for a probability of 0 or 1."""
+        (parameter,) = self._linked()
+        if self.family == "bernoulli":
+            return parameter.value
+        return parameter.log() - (-parameter.less_one()).log()
+
+    def _law_of(self, *parameters: reference.Parameter) -> unit.Bernoulli:
+        return unit.Bernoulli(parameters[0], is_logit=self.family == "bernoulli")
+
+    def enumerate_support(self, expand: bool = True) -> torch.Tensor:
+        return self.to_torch().enumerate_support(expand)
+
+    def to_torch(self) -> torchs.Bernoulli:
+        (value,) = self._values()
+        if self.family == "bernoulli":
+            return torchs.Bernoulli(logits=value, validate_args=False)
+        return torchs.Bernoulli(value, validate_args=False)
 
 
 class VonMises(FusedDistribution):

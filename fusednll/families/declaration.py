@@ -47,6 +47,7 @@ class Interval(NamedTuple):
 
 REAL = Interval()
 NON_NEGATIVE = Interval(low=0.0)
+UNIT = Interval(0.0, 1.0)
 
 
 @dataclass(frozen=True, eq=False)

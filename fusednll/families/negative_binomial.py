@@ -43,7 +43,11 @@ class _Remainders(NamedTuple):
     of_target: Value
 
 
-@family(dict.fromkeys(("mean", "concentration", "exposure", "target"), NON_NEGATIVE), optional=("exposure",))
+@family(
+    dict.fromkeys(("mean", "concentration", "exposure", "target"), NON_NEGATIVE),
+    optional=("exposure",),
+    counts=True,
+)
 def negative_binomial(
     mean: Parameter, concentration: Parameter, exposure: Parameter, y: Value, constant: Constant
 ) -> Terms:

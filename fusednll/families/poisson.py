@@ -32,6 +32,7 @@ from fusednll.formulas.mathematics.wide import Wide, narrow, wide
 @family(
     {"rate": NON_NEGATIVE, "exposure": NON_NEGATIVE, "target": NON_NEGATIVE},
     optional=("exposure",),
+    counts=True,
     traceable=True,
 )
 def poisson(rate: Parameter, exposure: Parameter, y: Value, constant: Constant) -> Terms:

@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 
 from fusednll.formulas.expression import Double, Expression, Flag, Real, Value, make
 from fusednll.formulas.mathematics import links
+from fusednll.formulas.mathematics.logarithms import expm1
+from fusednll.formulas.mathematics.ranges import overflows
+from fusednll.formulas.mathematics.wide import Wide, select_wide, wide
+from fusednll.formulas.operations import branch
 
 
 class Member(NamedTuple):
@@ -74,6 +78,15 @@ class Parameter:
     def log_slope(self) -> Value:
         quotient = self.slope * self.inverse
         return self._member("log_slope", links.linked_log_slope(self.raw, self.value, quotient, self._link))
+
+    @cached_property
+    def less_one(self) -> Value:
+        """value - 1. Under `Exp`, a small raw value holds digits of it that `value` has lost."""
+        return branch(self.is_exp_of_raw, expm1(self.raw, self.value), self.value - 1)
+
+    @cached_property
+    def wide_less_one(self) -> Wide:
+        return select_wide(overflows(self.value), self.wide.value, wide(self.less_one))
 
     @cached_property
     def wide(self) -> links.WideParameter:

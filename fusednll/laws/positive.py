@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from fusednll.backends.reference import Parameter
-from fusednll.backends.reference.special import LOG_2PI
+from fusednll.backends.reference.special import weibull_hazard
+from fusednll.backends.reference.wide import Wide
 from fusednll.core import internals
 from fusednll.laws import host
 from fusednll.laws.law import Law
-from fusednll.laws.special import LARGE_GAMMA, gamma_tail, gamma_weight, log_half_step
+from fusednll.laws.location_scale import Normal
+from fusednll.laws.special import LARGE_GAMMA, gamma_entropy, gamma_tail, gamma_weight, log_half_step
 
 
 class NonNegative(Law):
@@ -96,17 +98,113 @@ class Gamma(NonNegative):
         return (self.concentration.sqrt() / self.rate).value
 
     def entropy(self) -> Tensor:
-        is_large = self.a > 1e3  # The plain form cancels.
-        a, inverse = torch.where(is_large, 1, self.a), 1 / self.a.clamp(min=1)
-        plain = a + torch.lgamma(a) + (1 - a) * torch.digamma(a)
-        series = (1 + LOG_2PI + self.concentration.log()) / 2 - inverse * (
-            1 / 3 + inverse * (1 / 12 + inverse / 90)
-        )
-        return torch.where(is_large, series, plain) - self.rate.log()
+        return gamma_entropy(self.concentration) - self.rate.log()
 
     def draw(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         # Never 0, where the loss is infinite.
         return self.b.inverse().times(standard_gamma(self.a, shape)).clamp(min=torch.finfo(dtype).tiny)
+
+
+class LogNormal(NonNegative):
+    def __init__(self, loc: Parameter, scale: Parameter) -> None:
+        super().__init__(loc.raw, scale.raw)
+        self.normal, self.loc, self.scale = Normal(loc, scale), loc.value, scale
+
+    def tail(self, y: Tensor, upper: bool = False) -> Tensor:
+        share = self.normal.tail(torch.where(y <= 0, 1, y).log(), upper)
+        return torch.where(y <= 0, 0 * share + upper, share)
+
+    def quantile(self, p: Tensor, upper: bool = False) -> Tensor:
+        return self.normal.quantile(p, upper).exp()
+
+    def crps(self, y: Tensor) -> Tensor:
+        def of_mean(z: Tensor) -> Tensor:
+            """The mean times P(Z <= z), of which the first may overflow."""
+            return (self._log_mean() + torch.special.log_ndtr(z)).exp()
+
+        scale, z = self.scale.value, self.scale.dividing(y.clamp(min=0).log() - self.loc)
+        return y * (2 * self.tail(y) - 1) - 2 * (of_mean(z - scale) - of_mean(-scale / math.sqrt(2)))
+
+    def _log_mean(self) -> Tensor:
+        return self.loc + self.scale.value**2 / 2
+
+    def mean(self) -> Tensor:
+        return self._log_mean().exp()
+
+    def mode(self) -> Tensor:
+        return (self.loc - self.scale.value**2).exp()
+
+    def stddev(self) -> Tensor:
+        square = self.scale.value**2
+        is_small = square < 1e-20  # It may have underflowed.
+        log_spread = (-(-torch.where(is_small, 1, square)).expm1()).log() / 2
+        return (self.loc + square + torch.where(is_small, self.scale.log(), log_spread)).exp()
+
+    def entropy(self) -> Tensor:
+        return self.normal.entropy() + self.loc
+
+    def draw(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+        return self.normal.draw(shape, dtype).exp().clamp(min=torch.finfo(dtype).tiny)
+
+
+class Weibull(NonNegative):
+    _EULER = 0.5772156649015329
+    # The coefficients of x^2 and up in lgamma(1 + 2x) - 2 lgamma(1 + x): (-1)^n (2^n - 2) zeta(n) / n.
+    _SPREAD = (1.6449340668482264, -2.4041138063191885, 3.7881313179889836, -6.221566530860219)
+
+    def __init__(self, scale: Parameter, concentration: Parameter) -> None:
+        super().__init__(scale.raw, concentration.raw)
+        self.scale, self.concentration = scale, concentration
+        self.inverse_k = concentration.dividing(self.constant(1.0))
+
+    def _hazard(self, y: Tensor) -> Tensor:
+        """The cumulative one, up to where its exp is 0."""
+        ratio = Wide.of(torch.where(y <= 0, 1, y)) / self.scale.wide()
+        is_beyond = (y == math.inf) | (self.concentration.times(ratio.log()) > 7)
+        hazard = weibull_hazard(ratio.where(~is_beyond, 1.0), self.concentration)
+        return torch.where(y <= 0, 0 * hazard, torch.where(is_beyond, math.exp(7) + 0 * hazard, hazard))
+
+    def _at(self, hazard: Tensor) -> Tensor:
+        return (self.scale.log() + self.concentration.dividing(hazard.log())).exp()
+
+    def tail(self, y: Tensor, upper: bool = False) -> Tensor:
+        hazard = self._hazard(y)
+        return (-hazard).exp() if upper else -(-hazard).expm1()
+
+    def quantile(self, p: Tensor, upper: bool = False) -> Tensor:
+        return self._at(-p.log() if upper else -(-p).log1p())
+
+    def crps(self, y: Tensor) -> Tensor:
+        below = gamma_tail(1 + self.inverse_k, self._hazard(y), upper=False)
+        return y * (2 * self.tail(y) - 1) + self.mean() * (2**-self.inverse_k - 2 * below)
+
+    def _log_mean(self) -> Tensor:
+        return self.scale.log() + torch.lgamma(1 + self.inverse_k)
+
+    def mean(self) -> Tensor:
+        return self._log_mean().exp()
+
+    def mode(self) -> Tensor:
+        is_flat = self.inverse_k >= 1
+        peak = self._at(1 - torch.where(is_flat, 0, self.inverse_k))
+        return torch.where(is_flat, 0 * peak, peak)
+
+    def stddev(self) -> Tensor:
+        is_sharp = self.inverse_k < 1e-3  # The lgammas' difference cancels.
+        x, small = torch.where(is_sharp, 1, self.inverse_k), torch.where(is_sharp, self.inverse_k, 0)
+        plain = torch.lgamma(1 + 2 * x) - 2 * torch.lgamma(1 + x)
+        series = sum((each * small**power for power, each in enumerate(self._SPREAD)), torch.zeros_like(x))
+        # The logarithm of variance / mean^2, which is the expm1 of that difference.
+        sharp = series.log() - 2 * self.concentration.log() + series * small**2 / 2
+        log_ratio = torch.where(is_sharp, sharp, plain + (-(-plain).expm1()).log())
+        return (self._log_mean() + log_ratio / 2).exp()
+
+    def entropy(self) -> Tensor:
+        return self._EULER * (1 - self.inverse_k) + self.scale.log() - self.concentration.log() + 1
+
+    def draw(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+        hazard = torch.empty(shape, dtype=dtype, device=self.device).exponential_()
+        return self._at(hazard.to(self.dtype)).clamp(min=torch.finfo(dtype).tiny)
 
 
 def standard_gamma(a: Tensor, shape: torch.Size) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fusednll.backends.reference.special import LOG_2PI, deviance, stirling_remainder
+from fusednll.backends.reference.special import LOG_2PI, capped, deviance, stirling_remainder
 from fusednll.backends.reference.wide import Wide
 from fusednll.laws import host
 
@@ -67,6 +67,16 @@ def gamma_weight(a: Tensor, x: Tensor) -> Tensor:
     misfit = deviance(Wide.of(large), Wide.of(x - large), Wide.of(x) / Wide.of(large))
     by_stirling = misfit + (large.log() + LOG_2PI) / 2 + stirling_remainder(large)
     return torch.where(a < 1, torch.xlogy(a, x) - x - torch.lgamma(a + 1), -by_stirling).exp()
+
+
+def gamma_entropy(concentration: Wide) -> Tensor:
+    """At a rate of 1."""
+    value = capped(concentration).clamp(min=torch.finfo(concentration.mantissa.dtype).tiny)
+    is_large = value > 1e3  # The plain form cancels.
+    a, inverse = torch.where(is_large, 1, value), 1 / value.clamp(min=1)
+    plain = a + torch.lgamma(a) + (1 - a) * torch.digamma(a)
+    series = (1 + LOG_2PI + concentration.log()) / 2 - inverse * (1 / 3 + inverse * (1 / 12 + inverse / 90))
+    return torch.where(is_large, series, plain)
 
 
 def beta_tail(a: Tensor, b: Tensor, x: Tensor, upper: Tensor, lacks: str) -> Tensor:

@@ -5,6 +5,7 @@ import torch
 import fusednll as fn
 from fusednll.distributions.base import FusedDistribution
 from fusednll.families import FAMILIES
+from fusednll.families.declaration import UNIT
 
 LINKS = {
     "identity": lambda x: x,
@@ -16,14 +17,31 @@ LINKS = {
 
 
 def inputs_for(family, shape, device, dtype=torch.float32):
-    """Ordinary values that are in every family's domain."""
-    return [(torch.rand(shape) * 2.5 + 0.2).to(device, dtype) for _ in FAMILIES[family].inputs]
+    """Ordinary values: from 0.2 to 2.7, and a third of that for an input that may not exceed 1."""
+    return [
+        within(family, name, torch.rand(shape) * 2.5 + 0.2).to(device, dtype)
+        for name in FAMILIES[family].inputs
+    ]
+
+
+def is_share(family, name):
+    return FAMILIES[family].domains.get(name) == UNIT
+
+
+def within(family, name, values):
+    """Takes values from 0 to 3 into that input's domain."""
+    return values / 3 if is_share(family, name) else values
 
 
 def loss_of(family, link="identity", **options):
     """A function of the family's parameters and its target."""
 
     def loss(*inputs):
-        return fn.nll(FusedDistribution(family, *map(LINKS[link], inputs[:-1])), inputs[-1], **options)
+        # No link may take a probability above 1.
+        raws = [
+            x - 2 if link != "identity" and is_share(family, name) else x
+            for name, x in zip(FAMILIES[family].parameters, inputs[:-1], strict=True)
+        ]
+        return fn.nll(FusedDistribution(family, *map(LINKS[link], raws)), inputs[-1], **options)
 
     return loss

@@ -48,6 +48,31 @@ def negative_binomial(m, r, y):
     return lgammas + r * mp.log1p(m / r) + xlogy(y, 1 + r / m)
 
 
+def log_normal(loc, scale, y):
+    return normal(loc, scale**2, mp.log(y)) + mp.log(y)
+
+
+def weibull(scale, k, y):
+    return cumulative_hazard(k * mp.log(y / scale)) - (k - 1) * mp.log(y / scale) + mp.log(scale / k)
+
+
+def cumulative_hazard(logarithm):
+    """Beyond these bounds it is 0 or infinite to every dtype, and mpmath would take very long."""
+    return mp.exp(max(min(logarithm, 5000), -5000))
+
+
+def beta(a, b, y):
+    return mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b) - xlogy(a - 1, y) - xlogy(b - 1, 1 - y)
+
+
+def bernoulli(x, y):
+    return mp.log1p(mp.exp(-abs(x)) if abs(x) < 5000 else 0) + max(x, 0) - y * x
+
+
+def bernoulli_probs(p, y):
+    return -xlogy(y, p) - xlogy(1 - y, 1 - p)
+
+
 class Oracle:
     """One formula at one point. Output 0 is the loss, and output 1 + i the gradient in input i."""
 
@@ -77,6 +102,11 @@ class Oracle:
         """How far the exact value moves when each input moves by that share of its size."""
         moves = [[self.exact(output, i, sign * by) for sign in (-1, 1)] for i in range(len(self.point))]
         return sum(max(abs(moved - self.value(output)) for moved in pair) for pair in moves)
+
+    def overflows_nearby(self, output, dtype):
+        """Whether `dtype` cannot hold the exact value at inputs that are moved as far as the bound allows."""
+        limits = torch.finfo(dtype)
+        return abs(self.value(output)) + self.sensitivity(output, 16 * limits.eps) > limits.max
 
     def excess(self, output, got, dtype):
         """The error as a multiple of the promised bound. Results that `dtype` cannot hold count as 0."""

@@ -8,8 +8,8 @@ from torch.testing import assert_close
 
 import fusednll as fn
 from fusednll.backends.reference.portable import Portable
-from fusednll.families import LIKELIHOODS
-from tests.support.families import inputs_for, loss_of
+from fusednll.families import FAMILIES, LIKELIHOODS
+from tests.support.families import inputs_for, is_share, loss_of
 from tests.training.cases import CASES, GAUSSIAN, counts, positive, real
 from tests.training.test_export import Wrapped
 
@@ -48,7 +48,10 @@ def test_every_family(family):
     loss, inputs = loss_of(family, "softplus", reduction="none"), inputs_for(family, (4, 5), "cpu")
     model = exported(loss, inputs)
     for scale in (1, 300):
-        scaled = [x * scale for x in inputs]
+        scaled = [
+            x / scale if is_share(family, name) else x * scale
+            for name, x in zip(FAMILIES[family].inputs, inputs, strict=True)
+        ]
         assert_close(model(*scaled), [loss(*[x.double() for x in scaled]).float()])
 
 

@@ -8,7 +8,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
+from fusednll.backends.reference import tails
 from fusednll.backends.reference.parameter import Parameter, product, wide_product
 from fusednll.backends.reference.special import (
     LOG_2PI,
@@ -16,9 +18,12 @@ from fusednll.backends.reference.special import (
     capped,
     compounded,
     deviance,
+    exp_above_tangent,
+    is_near_one,
     log_scaled_bessel,
     stirling_remainder,
     stirling_series,
+    weibull_hazard,
 )
 from fusednll.backends.reference.wide import Wide, refined
 from fusednll.core.call import Call
@@ -138,6 +143,78 @@ def gamma(call: Call, concentration: Parameter, rate: Parameter, y: Tensor) -> T
     return torch.where(is_large, as_poisson + (wide_y / wide_a).log(), plain) + at_zero
 
 
+def log_normal(call: Call, loc: Parameter, scale: Parameter, y: Tensor) -> Tensor:
+    positive = torch.where(y == 0, 1, y)
+    loss = _normal(call, (scale.wide() * Wide.of(positive)).log(), scale.dividing(positive.log() - loc.value))
+    return loss + torch.where(y == 0, math.inf, 0)
+
+
+def weibull(call: Call, scale: Parameter, concentration: Parameter, y: Tensor) -> Tensor:
+    """(y / s)^k - (k - 1) log(y / s) + log(s / k), with the scale s. Away from k = 1 that cancels."""
+    k, outcome, is_near = concentration.wide(), Wide.of(torch.where(y == 0, 1, y)), is_near_one(concentration)
+    ratio = (outcome / scale.wide()).where(y != 0, 1.0)
+    near, far = ratio.where(is_near, 1.0), ratio.where(~is_near, 1.0)
+    plain = weibull_hazard(near, concentration) - concentration.less_one_where(is_near) * near.log()
+    regrouped = exp_above_tangent(concentration.times(far.log())) + 1
+    loss = torch.where(is_near, plain, regrouped) + (scale.wide().where(is_near, outcome) / k).log()
+    at_origin = scale.log() + scale.dividing(torch.where(y == 0, y, 0))
+    return torch.where(y == 0, _at_end(concentration, at_origin), loss)
+
+
+def _at_end(concentration: Parameter, at_one: Tensor) -> Tensor:
+    """The loss at y = 0, of a density with the factor y^(concentration - 1)."""
+    less_one = concentration.less_one().detach()
+    return torch.where(less_one == 0, 0, less_one * math.inf) + at_one
+
+
+def bernoulli(call: Call, logits: Parameter, y: Tensor) -> Tensor:
+    if logits.link == "exp":  # Then they are positive, and may overflow.
+        return softplus(-capped(logits.wide())) + logits.times(1 - y)
+    return y * softplus(-logits.value, threshold=40) + (1 - y) * softplus(logits.value, threshold=40)
+
+
+def bernoulli_probs(call: Call, probs: Parameter, y: Tensor) -> Tensor:
+    p, q = probs.value, -probs.less_one()
+    is_certain, is_small = (q == 0) & (y == 1), p < 0.5
+    log_q = torch.where(is_small, (-torch.where(is_small, p, 0)).log1p(), torch.where(is_certain, 1, q).log())
+    return -y * probs.log(unused=y == 0) - (1 - y) * log_q
+
+
+def beta(call: Call, concentration1: Parameter, concentration0: Parameter, y: Tensor) -> Tensor:
+    """lgamma(a) + lgamma(b) - lgamma(a + b) - (a - 1) log y - (b - 1) log(1 - y).
+
+    The lgammas are taken one step up, by Stirling's formula.
+    """
+    a, b, inside = concentration1.wide(), concentration0.wide(), torch.where((y == 0) | (y == 1), 0.5, y)
+    share, rest, total = Wide.of(inside), Wide.of(1 - inside), a + b + 1
+    one, one_factor = _beta_side(concentration1, b, share, rest)
+    zero, zero_factor = _beta_side(concentration0, a, rest, share)
+    logarithms = (one_factor * zero_factor * (a.inverse() + b.inverse())).log()
+    roots = (((a + 1) * (b + 1) / total).log() + LOG_2PI) / 2
+    loss = (one + zero) + (logarithms + roots) - stirling_remainder(capped(total))
+    for end, own, other in ((0, concentration1, concentration0), (1, concentration0, concentration1)):
+        # With a power of 0 at this end, what is left is the other's term.
+        left = other.less_one_where(y == end) * (y - end) * (1 - 2 * end) - other.log()
+        loss = torch.where(y == end, _at_end(own, left), loss)
+    return loss
+
+
+def _beta_side(own: Parameter, b: Wide, share: Wide, rest: Wide) -> tuple[Tensor, Wide]:
+    """The terms in one concentration a, less the logarithm of a factor, and that factor.
+
+    For a large a they are a Poisson deviance: of the count a + 1, from its share of a + b + 1.
+    """
+    a = own.wide()
+    count, total = a + 1, a + b + 1
+    excess, ratio = share * b + -(rest * count), share * total / count
+    is_large, is_small = a.value > 2, a.value < 0.5
+    power = a.where(is_small, 0.0).value + own.less_one_where(~is_small & ~is_large)
+    plain = excess.where(~is_large, 0.0).value - power * ratio.log()
+    regrouped = deviance(count.where(is_large, 1.0), excess.where(is_large, 0.0), ratio) + 2 * ratio.log()
+    misfit = torch.where(is_large, regrouped, plain)
+    return misfit + stirling_remainder(capped(count)), share.where(is_small, count / total)
+
+
 def von_mises(call: Call, loc: Parameter, concentration: Parameter, y: Tensor) -> Tensor:
     sine = ((y - loc.value) / 2).sin()
     misfit = 2 * concentration.times(sine) * sine
@@ -226,4 +303,5 @@ def _without_concentration(
 
 
 # A family's formula is the function of its name.
-FORMULAS: dict[str, Callable[..., Tensor]] = {name: globals()[name] for name in FAMILIES if name in globals()}
+_DEFINED = globals() | vars(tails)
+FORMULAS: dict[str, Callable[..., Tensor]] = {name: _DEFINED[name] for name in FAMILIES if name in _DEFINED}

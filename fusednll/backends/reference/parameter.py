@@ -69,6 +69,15 @@ class Parameter:
         value = self.value
         return (value if unused is None else torch.where(unused & (value == 0), 1, value)).log()
 
+    def less_one(self) -> Tensor:
+        """The value less 1, with the digits that a small raw value has and its exp has not."""
+        return self.raw.expm1() if self.link == "exp" and self.floor == 0 else self.value - 1
+
+    def less_one_where(self, condition: Tensor) -> Tensor:
+        """The same, and 0 elsewhere, even in its derivatives where the link overflows."""
+        ordinary = Parameter(torch.where(condition, self.raw, 1), self.link, self.floor)
+        return torch.where(condition, ordinary.less_one(), 0)
+
     def times(self, x: Tensor, by_root: bool = False) -> Tensor:
         """x times the parameter, or times its square root."""
         if self.stays_in_range:

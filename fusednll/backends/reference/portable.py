@@ -62,6 +62,21 @@ def _i0e(x: Tensor) -> Tensor:
     return torch.where(is_small, power * (-small).exp(), asymptotic / (2 * math.pi * large).sqrt())
 
 
+def _erfc(x: Tensor) -> Tensor:
+    """For x of at least 0: the power series of erf, or a continued fraction."""
+    is_small = x < 2
+    small, large = torch.where(is_small, x, 0), torch.where(is_small, 2, x)
+    square, series = 2 * small * small, torch.ones_like(x)
+    for odd in range(61, 1, -2):
+        series = 1 + series * square / odd
+    square = large * large + 0.5
+    fraction = square + 48
+    for k in range(24, 0, -1):
+        fraction = square + 2 * (k - 1) - k * (k - 0.5) / fraction
+    density = (-x * x).exp() / math.sqrt(math.pi)
+    return torch.where(is_small, 1 - 2 * small * series * density, large * density / fraction)
+
+
 _REPLACEMENTS: dict[str, Callable[..., Tensor]] = {
     "clamp": _clamp,
     "trunc": lambda x: torch.where(x < 0, x.ceil(), x.floor()),
@@ -70,6 +85,7 @@ _REPLACEMENTS: dict[str, Callable[..., Tensor]] = {
     "softplus": _softplus,
     "sigmoid": lambda x: (-_softplus(-x)).exp(),  # onnxruntime's own is only right absolutely.
     "lgamma": _lgamma,
+    "erfc": _erfc,
     "special_i0e": _i0e,
     "special_i0": lambda x: _i0e(x) * x.exp(),
 }

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from fusednll.backends.reference.parameter import Parameter
 from fusednll.backends.reference.wide import Wide
 
 LOG_2PI = math.log(2 * math.pi)
@@ -16,6 +17,7 @@ STIRLING_FROM = 8  # From here on, these terms of Stirling's series are all that
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
 _SMALL_RATIO = 0.25
 _ATANH = tuple(1 / odd for odd in range(3, 23, 2))
+_EXP = tuple(1 / math.factorial(power) for power in range(2, 14))
 _HANKEL_FROM = 20
 _HANKEL = tuple(math.comb(2 * j, j) ** 2 * math.factorial(j) / 32**j for j in range(28))
 _ANGLES = 24  # The midpoint rule on so many is exact to float64 below _HANKEL_FROM.
@@ -69,6 +71,28 @@ def deviance(count: Wide, excess: Wide, ratio: Wide) -> Tensor:
     is_small, shortfall = _shortfall(excess / count)
     far = excess.value - count.where(~is_small, 0.0).value * ratio.log()
     return torch.where(is_small, excess.value * shortfall, far)
+
+
+def exp_above_tangent(x: Tensor) -> Tensor:
+    """exp(x) - 1 - x"""
+    is_small = x.abs() < _SMALL_RATIO
+    small = torch.where(is_small, x, 0)
+    return torch.where(is_small, small * small * _polynomial(small, _EXP), x.exp() - 1 - x)
+
+
+def is_near_one(k: Parameter) -> Tensor:
+    return k.less_one().abs() < 0.5
+
+
+def weibull_hazard(ratio: Wide, k: Parameter) -> Tensor:
+    """ratio^k. Near k = 1 the first power stays out of exp, which magnifies the rounding of its argument."""
+    is_near, log_ratio = is_near_one(k), ratio.log()
+    # Beyond the clamp, the result has under- or overflowed all the same.
+    exponent = (k.less_one_where(is_near) * log_ratio).clamp(
+        max=math.log(torch.finfo(log_ratio.dtype).max) - 1
+    )
+    near = (ratio.where(is_near, 1.0) * Wide.of(exponent.exp())).value
+    return torch.where(is_near, near, k.times(torch.where(is_near, 0, log_ratio)).exp())
 
 
 def log_scaled_bessel(k: Wide) -> Tensor:

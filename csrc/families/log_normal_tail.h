@@ -1,0 +1,89 @@
+// Written by tools/write_headers.py from fusednll/families/location_tails.py. Edit that, not this.
+//
+// The tails of the families with a location and a scale, for `Censored`.
+//
+// Each is -log P(Y >= y) where `side` is 1, and -log P(Y <= y) where it is -1.
+#pragma once
+
+#include "core/family.h"
+#include "math/normal.h"
+#include "math/ranges.h"
+#include "math/wide.h"
+
+namespace fusednll::families {
+
+// -log P(Z <= side (loc - log y) / scale), for a standard normal Z.
+struct log_normal_tail : Family</*parameters=*/3> {
+  enum { kLoc, kScale, kSide, kTarget };
+  static constexpr const char* kName = "log_normal_tail";
+  static constexpr bool kIsPart = true;
+
+  static FUSEDNLL_INLINE constexpr Domain domain(int input) {
+    switch (input) {
+      case kLoc: return {-kUnbounded, kUnbounded, 1};
+      case kScale: return {0, kUnbounded, 1};
+      case kSide: return {-kUnbounded, kUnbounded, 1};
+      default: return {0, kUnbounded, 1};
+    }
+  }
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
+                                                 Detours& detours) {
+    const Parameter<V>& loc = parameters[kLoc];
+    const Parameter<V>& scale = parameters[kScale];
+    const Parameter<V>& side = parameters[kSide];
+    V loss{}, loc_gradient{}, spread_gradient{}, y_gradient{};
+    if (formula.wants_loss() || formula.wants_gradient(kLoc) || formula.wants_gradient(kScale) ||
+        formula.wants_gradient(kTarget)) {
+      const V bound = log(y);
+      const V inverse_scale = scale.inverse();
+      // The slope of z in loc.
+      const V rise = side.value * inverse_scale;
+      const V z = (loc.value - bound) * rise;
+      const LogCdf<V> tail = log_ndtr(z);
+      const V inverse_y = reciprocal(y);
+      // The most that tail.slope is multiplied by. While that is in range, tail.slope may underflow
+      // unnoticed.
+      const V lever = (abs(z) + 1) * inverse_scale * at_least(inverse_y, 1) + inverse_y;
+      const auto overflows_2 = overflows(lever + scale.value);
+      V pull{};
+      if (formula.wants_gradient(kLoc) || formula.wants_gradient(kTarget)) {
+        pull = tail.slope * rise;
+      }
+      if (formula.wants_loss()) {
+        loss = -tail.value;
+      }
+      if (formula.wants_gradient(kLoc)) {
+        loc_gradient = -pull * loc.slope;
+      }
+      if (formula.wants_gradient(kScale)) {
+        spread_gradient = tail.slope * scale.log_slope() * z;
+      }
+      if (formula.wants_gradient(kTarget)) {
+        y_gradient = pull * inverse_y;
+      }
+      if (FUSEDNLL_RARELY(detours.take(overflows_2))) {
+        const WideParameter<V> wide_scale = scale.wide();
+        // The same in wide numbers.
+        const Wide<V> careful_scale = Wide<V>{side.value, 0} * wide_scale.value;
+        const WideParameter<V> wide_loc = loc.wide();
+        const Wide<V> careful_z = (wide_loc.value - wide(bound)) / careful_scale;
+        const V plain = narrow(careful_z);
+        const LogCdf<V> careful_tail = log_ndtr(plain);
+        // Where the slope underflows, the probability is 1.
+        const Wide<V> slope = select_wide(careful_tail.slope < V::kTiny, wide_exp(normal_log_density(plain)),
+                                          wide(careful_tail.slope));
+        const Wide<V> careful_pull = slope / careful_scale;
+        const Wide<V> careful_spread_gradient = slope * careful_z * wide_scale.log_slope;
+        loss = select(overflows_2, -careful_tail.value, loss);
+        loc_gradient = select(overflows_2, -narrow(careful_pull * wide_loc.slope), loc_gradient);
+        spread_gradient = select(overflows_2, narrow(careful_spread_gradient), spread_gradient);
+        y_gradient = select(overflows_2, narrow(careful_pull / wide(y)), y_gradient);
+      }
+    }
+    return {loss, {loc_gradient, spread_gradient, 0, y_gradient}};
+  }
+};
+
+}  // namespace fusednll::families

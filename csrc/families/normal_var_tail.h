@@ -1,0 +1,92 @@
+// Written by tools/write_headers.py from fusednll/families/location_tails.py. Edit that, not this.
+//
+// The tails of the families with a location and a scale, for `Censored`.
+//
+// Each is -log P(Y >= y) where `side` is 1, and -log P(Y <= y) where it is -1.
+#pragma once
+
+#include "core/family.h"
+#include "math/normal.h"
+#include "math/ranges.h"
+#include "math/tails.h"
+#include "math/wide.h"
+
+namespace fusednll::families {
+
+// -log P(Z <= side (loc - y) / sqrt(var)), for a standard normal Z.
+struct normal_var_tail : Family</*parameters=*/3> {
+  enum { kLoc, kVar, kSide, kTarget };
+  static constexpr const char* kName = "normal_var_tail";
+  static constexpr bool kIsPart = true;
+
+  static FUSEDNLL_INLINE constexpr Domain domain(int input) {
+    switch (input) {
+      case kLoc: return {-kUnbounded, kUnbounded, 1};
+      case kVar: return {0, kUnbounded, 1};
+      case kSide: return {-kUnbounded, kUnbounded, 1};
+      default: return {-kUnbounded, kUnbounded, 1};
+    }
+  }
+
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
+                                                 Detours& detours) {
+    const Parameter<V>& loc = parameters[kLoc];
+    const Parameter<V>& var = parameters[kVar];
+    const Parameter<V>& side = parameters[kSide];
+    V loss{}, loc_gradient{}, spread_gradient{}, y_gradient{};
+    if (formula.wants_loss() || formula.wants_gradient(kLoc) || formula.wants_gradient(kVar) ||
+        formula.wants_gradient(kTarget)) {
+      const V inverse_var = var.inverse();
+      const V sqrt_of_inverse_var = var.once(0, [&]() FUSEDNLL_INLINE_LAMBDA {
+        // The slope of z in loc.
+        return sqrt(inverse_var);
+      });
+      const V rise = side.value * sqrt_of_inverse_var;
+      const V z = (loc.value - y) * rise;
+      const LogCdf<V> tail = log_ndtr(z);
+      // The most that tail.slope is multiplied by. While that is in range, tail.slope may underflow
+      // unnoticed.
+      const V lever = (abs(z) + 1) * inverse_var;
+      const auto overflows_2 = overflows(lever + var.value);
+      V pull{};
+      if (formula.wants_gradient(kLoc) || formula.wants_gradient(kTarget)) {
+        pull = tail.slope * rise;
+      }
+      if (formula.wants_loss()) {
+        loss = -tail.value;
+      }
+      if (formula.wants_gradient(kLoc)) {
+        loc_gradient = -pull * loc.slope;
+      }
+      if (formula.wants_gradient(kVar)) {
+        spread_gradient = tail.slope * var.log_slope() * (0.5 * z);
+      }
+      if (formula.wants_gradient(kTarget)) {
+        y_gradient = pull;
+      }
+      if (FUSEDNLL_RARELY(detours.take(overflows_2))) {
+        const WideParameter<V> wide_var = var.wide();
+        // The same in wide numbers.
+        const Wide<V> scale = Wide<V>{side.value, 0} * wide_sqrt(wide_var.value);
+        const WideParameter<V> wide_loc = loc.wide();
+        const Wide<V> careful_z = (wide_loc.value - wide(y)) / scale;
+        const V plain = narrow(careful_z);
+        const LogCdf<V> careful_tail = log_ndtr(plain);
+        // Where the slope underflows, the probability is 1.
+        const Wide<V> slope = select_wide(careful_tail.slope < V::kTiny, wide_exp(normal_log_density(plain)),
+                                          wide(careful_tail.slope));
+        const Wide<V> careful_pull = slope / scale;
+        const Wide<V> careful_spread_gradient = slope * careful_z * wide_var.log_slope;
+        loss = select(overflows_2, -careful_tail.value, loss);
+        loc_gradient = select(overflows_2, -narrow(careful_pull * wide_loc.slope), loc_gradient);
+        spread_gradient =
+            select(overflows_2, narrow(Wide<V>{0.5, 0} * careful_spread_gradient), spread_gradient);
+        y_gradient = select(overflows_2, narrow(careful_pull), y_gradient);
+      }
+    }
+    return {loss, {loc_gradient, spread_gradient, 0, y_gradient}};
+  }
+};
+
+}  // namespace fusednll::families
