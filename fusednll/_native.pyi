@@ -152,7 +152,7 @@ def operator_gradients(
 # Kinds of unusual value, as bits.
 ZERO: int
 INFINITE: int
-EXTREME: int  # Any other size outside [2**-31, 2**31].
+EXTREME: int  # Any other size outside [2**-32, 2**32).
 UNKNOWN: int  # NaN, float16, or anything but a plain tensor on the CPU.
 KEPT_SHIFT: int
 

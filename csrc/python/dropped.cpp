@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "python/bindings.h"
 #include "python/tensor.h"
@@ -13,9 +14,7 @@ namespace {
 
 // Kinds of unusual value, as bits. Those of kept elements are shifted.
 constexpr int kZero = 1, kInfinite = 2, kExtreme = 4, kUnknown = 8, kKeptShift = 4;
-// A product or quotient of four ordinary values fits float32.
-constexpr double kLargest = 0x1p31;
-constexpr int64_t kBlock = 1 << 15;
+constexpr int64_t kBlock = 1 << 15, kChunk = 256;
 
 // Operands that broadcast, with neighbouring dimensions merged where all of them allow it.
 template <int N>
@@ -44,7 +43,7 @@ class Walk {
     }
   }
 
-  // The union of the bits that `run(offsets, strides, count)` gives for each run of elements.
+  // The union of the bits that `run(offsets, strides, count, bits so far)` gives for each run of elements.
   template <class Run>
   int over_runs(Run run) const {
     if (elements_ <= kBlock) return over_range(0, elements_, run);
@@ -68,8 +67,8 @@ class Walk {
     };
     for (int64_t dim = 0, left = first; left; left /= sizes_[dim++]) advance(dim, left % sizes_[dim]);
     for (int bits = 0;;) {
-      const int64_t count = std::min(sizes_[0] - index[0], end - first);
-      bits |= run(offsets, strides_[0], count);
+      const int64_t count = std::min({sizes_[0] - index[0], end - first, kChunk});
+      bits |= run(offsets, strides_[0], count, bits);
       if ((first += count) == end) return bits;
       advance(0, count);
       for (int dim = 0; index[dim] == sizes_[dim]; ++dim) advance(dim, -sizes_[dim]), advance(dim + 1, 1);
@@ -104,60 +103,79 @@ bool broadcasts(const Strided& a, const Strided& b) {
 }
 
 template <class Stored>
-auto magnitude(Stored x) {
+auto as_floating(Stored x) {
   if constexpr (std::is_same_v<Stored, BFloat16>) {
     const uint32_t bits = uint32_t(x) << 16;
     float value;
     std::memcpy(&value, &bits, sizeof value);
-    return std::fabs(value);
-  } else if constexpr (std::is_same_v<Stored, double>) {
-    return std::fabs(x);
+    return value;
   } else {
-    return std::fabs(float(x));
+    return std::conditional_t<std::is_same_v<Stored, double>, double, float>(x);
   }
 }
 
-// These have no branches, so that the loops around them are vectorised.
+// Sizes in [2^-32, 2^32) are ordinary: a product or quotient of three fits float32. Their exponents, counted
+// from the least, fit six bits, so that many values are tested with a subtraction and an OR for each.
 template <class T>
-int is_ordinary(T size) {
-  return (size >= T(1 / kLargest)) & (size <= T(kLargest));
+struct Exponents {
+  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  static constexpr int kShift = std::numeric_limits<T>::digits - 1;
+  static constexpr Bits kLeast = Bits(std::numeric_limits<T>::max_exponent - 1 - 32) << kShift;
+
+  static Bits of(T x) {
+    Bits bits;
+    std::memcpy(&bits, &x, sizeof bits);
+    return bits - kLeast;
+  }
+  static bool are_ordinary(Bits joined) { return joined << 1 >> (kShift + 7) == 0; }
+};
+
+template <bool kAllowsZero, class Stored>
+bool are_ordinary(const Stored* values, int64_t stride, int64_t count) {
+  using Test = Exponents<decltype(as_floating(Stored{}))>;
+  using Bits = typename Test::Bits;
+  Bits joined = 0;
+  const auto join = [&](auto x) {
+    const Bits bits = Test::of(x);
+    joined |= bits & -Bits(!kAllowsZero | (bits != Test::of(0)));
+  };
+  if (stride == 1) {
+    for (int64_t i = 0; i < count; ++i) join(as_floating(values[i]));
+  } else {
+    for (int64_t i = 0; i < count; ++i) join(as_floating(values[i * stride]));
+  }
+  return Test::are_ordinary(joined);
 }
 
 template <class T>
-int kind_of(T size) {
-  const int zero = -(size == 0), infinite = -(size == T(INFINITY)), nan = -(size != size);
-  const int extreme = ~(zero | infinite | nan | -is_ordinary(size));
+int kind_of(T x) {
+  const int zero = -(x == 0), infinite = -(std::fabs(x) == T(INFINITY)), nan = -(x != x);
+  const int extreme = ~(zero | infinite | nan | -Exponents<T>::are_ordinary(Exponents<T>::of(x)));
   return (zero & kZero) | (infinite & kInfinite) | (extreme & kExtreme) | (nan & kUnknown);
 }
 
 template <class Stored>
 bool has_unusual(const Strided& values) {
-  return Walk<1>({&values}).over_runs([&](auto offsets, auto strides, int64_t count) {
+  return Walk<1>({&values}).over_runs([&](auto offsets, auto strides, int64_t count, int found) {
     const Stored* const x = reinterpret_cast<const Stored*>(values.data) + offsets[0];
-    int all = -1;
-    if (strides[0] == 1) {
-      for (int64_t i = 0; i < count; ++i) all &= -is_ordinary(magnitude(x[i]));
-    } else {
-      for (int64_t i = 0; i < count; ++i) all &= -is_ordinary(magnitude(x[i * strides[0]]));
-    }
-    return ~all;
+    return found || !are_ordinary<false>(x, strides[0], count);
   });
 }
 
 template <class Stored>
 int kinds_in(const Strided& values, const Strided& mask) {
-  return Walk<2>({&values, &mask}).over_runs([&](auto offsets, auto strides, int64_t count) {
+  return Walk<2>({&values, &mask}).over_runs([&](auto offsets, auto strides, int64_t count, int found) {
     const Stored* const x = reinterpret_cast<const Stored*>(values.data) + offsets[0];
+    constexpr int kBothZeros = kZero | kZero << kKeptShift;
+    if ((found & kBothZeros) == kBothZeros ? are_ordinary<true>(x, strides[0], count)
+                                           : are_ordinary<false>(x, strides[0], count)) {
+      return 0;
+    }
     const char* const kept = mask.data + offsets[1];
     int in_dropped = 0, in_kept = 0;
-    const auto look = [&](Stored value, char is_kept) {
-      const int kind = kind_of(magnitude(value)), dropped = -int(is_kept == 0);
+    for (int64_t i = 0; i < count; ++i) {
+      const int kind = kind_of(as_floating(x[i * strides[0]])), dropped = -(kept[i * strides[1]] == 0);
       in_dropped |= kind & dropped, in_kept |= kind & ~dropped;
-    };
-    if (strides[0] == 1 && strides[1] == 1) {
-      for (int64_t i = 0; i < count; ++i) look(x[i], kept[i]);
-    } else {
-      for (int64_t i = 0; i < count; ++i) look(x[i * strides[0]], kept[i * strides[1]]);
     }
     return in_dropped | in_kept << kKeptShift;
   });
@@ -207,7 +225,7 @@ bool narrow_to_first_kept(Strided& values, const Strided& mask, const char* kept
 
 template <class Bits>
 void select(const Strided& mask, const Strided& values, const Strided& stand_ins, const Strided& out) {
-  Walk<4>({&mask, &values, &stand_ins, &out}).over_runs([&](auto offsets, auto strides, int64_t count) {
+  Walk<4>({&mask, &values, &stand_ins, &out}).over_runs([&](auto offsets, auto strides, int64_t count, int) {
     const char* const kept = mask.data + offsets[0];
     const Bits* const x = reinterpret_cast<const Bits*>(values.data) + offsets[1];
     const Bits* const other = reinterpret_cast<const Bits*>(stand_ins.data) + offsets[2];

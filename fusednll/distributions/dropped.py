@@ -22,8 +22,9 @@ def shape_and_kept(
     """Checks the shapes. Returns the unreduced loss's, and which elements are kept, or None for all."""
     require_tensor(target, "target")
     shape = loss_shape(distribution, target)
-    if mask is None and weight is None and not ignore_nan:
-        return shape, None
+    if weight is None and not ignore_nan:
+        if mask is None or (type(mask) is Tensor and mask.dtype is torch.bool and mask.shape == shape):
+            return shape, mask
     check_mask_and_weight(mask, weight, shape)
     checked = None
     if ignore_nan and target.is_floating_point():

@@ -18,6 +18,7 @@ from fusednll.engine.weighted import Options, weighted_loss
 _UNSIGNED = frozenset({torch.uint16, torch.uint32, torch.uint64})  # Torch has few operators for them.
 _WIDE = frozenset({torch.float32, torch.float64})
 _PLAIN_MEAN, _PLAIN_SUM = Options(), Options(reduction="sum")
+_ZERO = torch.zeros((), dtype=torch.float32, device="cpu")
 _FEW = 1 << 15  # Torch sums this many on one thread, and so in one order.
 
 
@@ -93,4 +94,6 @@ def reduced(losses: Tensor, kept: Tensor | None, weight: Tensor | None, options:
     """Masks, weights and reduces what was computed for each element."""
     if options.ignore_nan:
         options = options._replace(ignore_nan=False)
-    return weighted_loss(_Given(losses), losses.new_zeros(()), kept, weight, options)
+    is_plain = not is_dynamo_compiling() and type(losses) is Tensor and losses.is_cpu and not is_watched()
+    no_target = _ZERO if is_plain else losses.new_zeros(())
+    return weighted_loss(_Given(losses), no_target, kept, weight, options)
