@@ -46,7 +46,7 @@ Matrices::Matrices(const Problem& problem, uint32_t wanted, int64_t strip, Dims 
   Dims first = problem.spanned;
   bool row_sums = false, column_sums = false;
   for (int output = 0; output < outputs; ++output) {
-    const Dims summed = summed_dims(output);
+    const Dims summed = summed_dims(problem, output);
     if (summed == 0 || summed == problem.spanned) {
       sums_[output] = summed == 0 ? Sum::kNone : Sum::kTotal;
       continue;
@@ -99,13 +99,13 @@ bool Matrices::next(Matrix& matrix) {
 
 // The loss is summed over the reduced dimensions, a gradient over those its input is broadcast along, and a
 // statistic along the row.
-Dims Matrices::summed_dims(int output) const {
-  if (output == kLoss) return problem_.reduced & problem_.spanned;
-  if (output >= problem_.formula.slots.summand(0)) return problem_.along & problem_.spanned;
+Dims summed_dims(const Problem& problem, int output) {
+  if (output == kLoss) return problem.reduced & problem.spanned;
+  if (output >= problem.formula.slots.summand(0)) return problem.along & problem.spanned;
   Dims dims = 0;
-  for (int dim = 0; dim < problem_.rank; ++dim)
-    dims |= Dims(problem_.sources[input_of(output)].size(dim) == 1) << dim;
-  return dims & problem_.spanned;
+  for (int dim = 0; dim < problem.rank; ++dim)
+    dims |= Dims(problem.sources[input_of(output)].size(dim) == 1) << dim;
+  return dims & problem.spanned;
 }
 
 // With few consecutive elements, leaving memory order costs more than a second launch.
@@ -124,7 +124,7 @@ bool Matrices::keeps_long_runs(Dims columns) const {
 int64_t Matrices::workspace_budget() const {
   constexpr int64_t kAlways = 48 << 10;
   if (problem_.drop_in) return kAlways;
-  const int64_t elements = count(problem_, ~summed_dims(gradient_of(0)));
+  const int64_t elements = count(problem_, ~summed_dims(problem_, gradient_of(0)));
   return std::max(kAlways, elements / 800 * size_of(problem_.sources[0].dtype));
 }
 

@@ -43,7 +43,6 @@ class Matrices {
   bool row_sums_fit(int64_t strip) const;
 
  private:
-  Dims summed_dims(int output) const;
   bool keeps_long_runs(Dims columns) const;
 
   const Problem& problem_;
@@ -56,6 +55,8 @@ class Matrices {
 
 // The number of elements along some dimensions.
 int64_t count(const Problem& problem, Dims dims);
+
+Dims summed_dims(const Problem& problem, int output);
 
 // What a mean multiplies its sums by, unless it has a denominator.
 inline double mean_scale(const Problem& problem) {

@@ -1,5 +1,7 @@
 #include "plan/passes.h"
 
+#include <utility>
+
 #include "plan/matrices.h"
 
 namespace fusednll {
@@ -55,9 +57,8 @@ int64_t RowPasses::doubles() const {
   return statistics * doubles_each();
 }
 
-Strided RowPasses::lay_out_statistic() {
-  Strided statistic{workspace_, 1, problem.in_double ? DType::kFloat64 : DType::kFloat32, problem.rank};
-  workspace_ += doubles_each() * sizeof(double);
+Strided lay_out_statistic(const Problem& problem, char* data) {
+  Strided statistic{data, 1, problem.in_double ? DType::kFloat64 : DType::kFloat32, problem.rank};
   int64_t stride = 1;
   for (int position = 0; position < problem.rank; ++position) {
     const int dim = problem.order[position], own = problem.rank - 1 - dim;
@@ -79,7 +80,9 @@ bool RowPasses::next() {
   problem.formula.sources = formula.sources;
   outputs.wanted = formula.outputs;
   for (int i = 0; i < slots.statistics; ++i) {
-    if (formula.wants(slots.summand(i))) outputs.tensors[slots.summand(i)] = lay_out_statistic();
+    if (formula.wants(slots.summand(i)))
+      outputs.tensors[slots.summand(i)] =
+          lay_out_statistic(problem, std::exchange(workspace_, workspace_ + doubles_each() * sizeof(double)));
   }
   return true;
 }

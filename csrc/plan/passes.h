@@ -20,6 +20,9 @@ struct Rounds {
   uint32_t wanted;
 };
 
+// A value of the compute type for each row, in the elements' order.
+Strided lay_out_statistic(const Problem& problem, char* data);
+
 class RowPasses {
  public:
   RowPasses(const Problem& problem, const Outputs& outputs);
@@ -38,7 +41,6 @@ class RowPasses {
 
  private:
   int64_t doubles_each() const;
-  Strided lay_out_statistic();
 
   const Rounds rounds_;
   int round_ = -1;
