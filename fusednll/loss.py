@@ -8,12 +8,13 @@ from torch.distributions import Distribution
 
 from fusednll.backends.errors import DomainError
 from fusednll.distributions.categorical import Categorical
+from fusednll.distributions.classes import class_loss
 from fusednll.distributions.dropped import loss_shape
 from fusednll.distributions.from_torch import fused_form
 from fusednll.distributions.independent import loss_by_event
 from fusednll.distributions.joint import Joint, PerOutput
 from fusednll.distributions.torch_classes import users_name
-from fusednll.distributions.unfused import class_loss, unfused_loss
+from fusednll.distributions.unfused import unfused_loss
 from fusednll.engine.operands import dense
 from fusednll.engine.weighted import Options
 

@@ -344,7 +344,7 @@ def test_a_mask_does_not_copy_the_logits():
     logits, target = torch.randn(6, 40, requires_grad=True), torch.randint(4, (6,))
     with LargeOutputs(logits.numel()) as large:
         fn.nll(fn.Categorical(logits=logits), target, MASK)
-    assert large.count == 1  # The log-softmax.
+    assert large.count == 0
 
 
 @pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacfwd, torch.func.hessian])

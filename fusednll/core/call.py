@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fusednll.families import FAMILIES
+from fusednll.programs import Program
 
 # One for each of a family's slots but the last, which is the upstream gradient. None leaves a slot empty.
 Operand: TypeAlias = Tensor | float | None
@@ -42,8 +43,28 @@ class Call(NamedTuple):
     reports: bool = True  # A value outside its domain is an error, besides giving NaN.
     along: int | None = None  # The dimension of a row program's rows. Negative.
 
+    @property
+    def event(self) -> int | None:
+        """The elements' dimension that makes up one outcome, if any. It is summed, and no mean counts it."""
+        return event_dim(self.family, self.along)
+
+    @property
+    def summed_dims(self) -> tuple[int, ...] | None:
+        """The elements' dimensions that the loss lacks. None is all of them."""
+        event = () if self.event is None else (self.event,)
+        if self.reduction == "none":
+            return event
+        return None if self.dims is None else tuple(sorted({*self.dims, *event}))
+
     def option(self, name: str) -> float:
         return self.options[FAMILIES[self.family].options.index(name)]
+
+
+def event_dim(family: str, along: int | None) -> int | None:
+    if along is None:
+        return None
+    program = FAMILIES[family]
+    return along if isinstance(program, Program) and program.has_event else None
 
 
 def fill_slots(family: str, inputs: Operands, **others: Operand) -> Operands:

@@ -16,6 +16,16 @@ def fits(shape: torch.Size, into: torch.Size) -> bool:
     return True
 
 
+def is_covered(shape: torch.Size, by: torch.Size) -> bool:
+    """Whether broadcasting the two repeats no entry of `by`. Unlike `fits`, it may add leading sizes of 1."""
+    extra = len(shape) - len(by)
+    return (
+        fits(shape, by)
+        if extra <= 0
+        else all(size == 1 for size in shape[:extra]) and fits(shape[extra:], by)
+    )
+
+
 def broadcasts(first: torch.Size, second: torch.Size) -> bool:
     return all(
         first[dim] == second[dim] or 1 in (first[dim], second[dim])

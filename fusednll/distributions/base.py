@@ -15,7 +15,7 @@ from fusednll.core.arguments import as_number
 from fusednll.core.call import Operand, Operands, Packing
 from fusednll.core.shapes import fits
 from fusednll.distributions.containers import Container
-from fusednll.distributions.fusion import normalised
+from fusednll.distributions.fusion import Fusion, Report, normalised
 from fusednll.distributions.heads import Head, Part, pack
 from fusednll.distributions.predictive import Predictive
 from fusednll.engine.weighted import Options, weighted_loss
@@ -93,6 +93,14 @@ class Likelihood(Container, Predictive, only_a_base=True):
         raws = tuple([change(x) if isinstance(x, Tensor) else x for x in raws])
         return copied(self, raws=raws, links=links, _softmaxes=())
 
+    def fusion(self, target: Tensor) -> Fusion | str:
+        """The one call that gives its loss, or else the reason why there is none."""
+        raise NotImplementedError
+
+    def fusion_report(self, target: Tensor) -> Report:
+        """What `compute_loss` does with that target."""
+        raise NotImplementedError
+
     def compute_loss(
         self, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
     ) -> Tensor:
@@ -144,9 +152,15 @@ class FusedDistribution(Likelihood, only_a_base=True):
     def compute_loss(
         self, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
     ) -> Tensor:
-        return weighted_loss(
-            self.with_tensors(lambda x: x) if self._softmaxes else self, target, mask, weight, options
-        )
+        if self._softmaxes:
+            return self.fusion(target).loss(target, mask, weight, options)
+        return weighted_loss(self, target, mask, weight, options)
+
+    def fusion(self, target: Tensor) -> Fusion:
+        return Fusion(self.family, self.raws, self.links, self.floors, self._softmaxes)
+
+    def fusion_report(self, target: Tensor) -> Report:
+        return self.fusion(target).report(target)
 
     @property
     def _batch_shape(self) -> torch.Size:  # type: ignore[override]

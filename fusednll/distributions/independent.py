@@ -30,10 +30,10 @@ def loss_by_event(
     options: Options,
     scalar_loss: ScalarLoss,
 ) -> Tensor:
-    """`base` has the scalars of `distribution`'s events in its batch, and `scalar_loss` gives its loss."""
+    """`base` has the leading dimensions of the events in its batch. `scalar_loss` gives its loss."""
     shape, kept = shape_and_kept(distribution, target, mask, weight, options.ignore_nan)
     event_shape = distribution.event_shape
-    rank = len(event_shape)
+    rank = len(event_shape) - len(base.event_shape)
     if rank == 0:
         return scalar_loss(base, target, mask, weight, options)
     if target.shape != shape + event_shape:
@@ -55,4 +55,4 @@ def loss_by_event(
     elif options.reduction == "none":
         options = options._replace(dim=event_dims, reduction="sum")
     loss = scalar_loss(base, target, scalar_mask, None if weight is None else padded(weight, rank), options)
-    return loss * math.prod(event_shape) if options.reduction == "mean" else loss
+    return loss * math.prod(event_shape[:rank]) if options.reduction == "mean" else loss

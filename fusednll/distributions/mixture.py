@@ -12,6 +12,8 @@ from typing_extensions import Self
 from fusednll.backends.reference.rows import log_softmax
 from fusednll.core.arguments import as_dim, require_tensor
 from fusednll.core.shapes import with_dim, without_dim
+from fusednll.distributions.fusion import Fusion
+from fusednll.distributions.poisson_multinomial import PoissonMultinomial
 from fusednll.distributions.wrapper_laws import MixtureLaw
 from fusednll.distributions.wrappers import Wrapper, refuse_link, require_distribution
 from fusednll.parameters import Part
@@ -28,6 +30,8 @@ class Mixture(Wrapper, MixtureLaw):
 
     def __init__(self, components: Distribution, logits: Tensor | Part, dim: int = -1) -> None:
         require_distribution(components, "components")
+        if isinstance(components, PoissonMultinomial) and components.dim != -1:
+            raise ValueError("components that are a PoissonMultinomial must have their event last, at dim=-1")
         refuse_link(logits, "logits")
         if type(logits) is not Part:
             require_tensor(logits, "logits")
@@ -72,6 +76,12 @@ class Mixture(Wrapper, MixtureLaw):
         sizes = list(batch_shape)
         sizes.insert(len(sizes) + self.dim + 1, self._components_shape()[self.dim])
         return torch.Size(sizes)
+
+    def own_fusion(self, target: Tensor) -> Fusion:
+        return Fusion(self.word, self.raws, self.links, self.floors, (), self.dim)
+
+    def target_for_base(self, target: Tensor) -> Tensor:
+        return with_dim(target, self.dim - len(self.event_shape))
 
     def with_stand_ins(self, used: Tensor, of_base: Callable[[Distribution, Tensor], Distribution]) -> Self:
         return super().with_stand_ins(with_dim(used, self.dim), of_base)

@@ -13,7 +13,10 @@ from typing_extensions import Self
 from fusednll.core.arguments import as_dim, as_number, require_tensor
 from fusednll.core.shapes import fits, with_dim, without_dim
 from fusednll.distributions.base import Likelihood
+from fusednll.distributions.fusion import Fusion, Report
 from fusednll.distributions.wrapper_laws import PoissonMultinomialLaw
+from fusednll.engine.operands import dense
+from fusednll.engine.weighted import Options, check_mask_and_weight
 from fusednll.parameters import Link, Part
 
 
@@ -68,6 +71,29 @@ class PoissonMultinomial(Likelihood, PoissonMultinomialLaw):
         sizes = list(batch_shape)
         sizes.insert(len(sizes) + self.dim + 1, -1)
         return self.with_tensors(lambda x: x.expand(sizes))
+
+    def fusion(self, target: Tensor) -> Fusion:
+        return Fusion(self.family, self.raws, self.links, self.floors, self._softmaxes, self.dim)
+
+    def fusion_report(self, target: Tensor) -> Report:
+        return self.fusion(target).report(target)
+
+    def compute_loss(
+        self, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
+    ) -> Tensor:
+        name, dim, shape = "value" if options.as_log_prob else "target", self.dim, self.raws[0].shape
+        require_tensor(target, name)
+        if target.ndim < -dim or target.shape[dim] != shape[dim]:
+            raise ValueError(
+                f"{name} {tuple(target.shape)} and rate {tuple(shape)} must have one length at dim={dim}"
+            )
+        if options.ignore_nan and target.is_floating_point() and shape[dim]:
+            check_mask_and_weight(mask, None, without_dim(torch.broadcast_shapes(shape, target.shape), dim))
+            is_whole = ~dense(target).detach().amax(dim).isnan()  # One NaN drops its whole event.
+            mask = is_whole if mask is None else dense(mask) & is_whole
+        if options.ignore_nan:
+            options = options._replace(ignore_nan=False)
+        return self.fusion(target).loss(target, mask, weight, options)
 
     def with_stand_ins(self, used: Tensor, of_base: Callable[[Distribution, Tensor], Distribution]) -> Self:
         """As a wrapper's."""

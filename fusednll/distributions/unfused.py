@@ -9,13 +9,10 @@ from torch.distributions import Distribution
 
 from fusednll.core.call import Operands
 from fusednll.core.internals import is_watched
-from fusednll.distributions.categorical import Categorical, cross_entropy, report_negatives
 from fusednll.distributions.dropped import kept_log_prob, shape_and_kept
-from fusednll.distributions.stand_ins import used_by
-from fusednll.engine.operands import dense
 from fusednll.engine.weighted import Options, weighted_loss
 
-_UNSIGNED = frozenset({torch.uint16, torch.uint32, torch.uint64})  # Torch has few operators for them.
+UNSIGNED = frozenset({torch.uint16, torch.uint32, torch.uint64})  # Torch has few operators for them.
 _WIDE = frozenset({torch.float32, torch.float64})
 _PLAIN_MEAN, _PLAIN_SUM = Options(), Options(reduction="sum")
 _ZERO = torch.zeros((), dtype=torch.float32, device="cpu")
@@ -27,7 +24,7 @@ def unfused_loss(
 ) -> Tensor:
     shape, kept = shape_and_kept(distribution, target, mask, weight, options.ignore_nan)
     try:
-        log_prob = kept_log_prob(distribution, target.long() if target.dtype in _UNSIGNED else target, kept)
+        log_prob = kept_log_prob(distribution, target.long() if target.dtype in UNSIGNED else target, kept)
         if log_prob.shape != shape:
             raise ValueError(
                 f"{type(distribution).__name__}.log_prob gave shape {tuple(log_prob.shape)}, but the target, "
@@ -45,19 +42,6 @@ def unfused_loss(
         if options == _PLAIN_SUM:
             return -log_prob.sum()
     return reduced(-log_prob, kept, weight, options)
-
-
-def class_loss(
-    distribution: Categorical, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
-) -> Tensor:
-    target, mask, weight = dense(target), dense(mask), dense(weight)
-    shape, kept = shape_and_kept(distribution, target, mask, weight, options.ignore_nan)
-    if target.dtype in _UNSIGNED:
-        target = target.long()
-    used = None if kept is None else used_by(kept, distribution.batch_shape)
-    labels = target if kept is None else torch.where(kept, target, 0)
-    losses = computed(lambda: cross_entropy(distribution, labels, used), shape, target.device, options)
-    return reduced(losses, kept, weight, options) + report_negatives(distribution, labels, used)
 
 
 def computed(

@@ -3,7 +3,7 @@
 # ruff: noqa: RUF012 (torch declares `arg_constraints` as a plain dict on the class)
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -13,7 +13,10 @@ from typing_extensions import Self
 
 from fusednll.core.shapes import fits
 from fusednll.distributions.base import Likelihood, copied
+from fusednll.distributions.from_torch import fused_form
+from fusednll.distributions.fusion import Fusion, Report, for_rows
 from fusednll.distributions.wrapper_laws import AffineLaw, ZeroInflatedLaw
+from fusednll.engine.weighted import Options
 from fusednll.parameters import Link, Parameter, Part
 
 
@@ -46,6 +49,57 @@ class Wrapper(Likelihood, only_a_base=True):
 
     def _base_shape(self, batch_shape: torch.Size) -> torch.Size:
         return batch_shape
+
+    def with_raws(self, raws: tuple[Any, ...]) -> Self:
+        return copied(self, raws=raws)
+
+    def own_fusion(self, target: Tensor) -> Fusion:
+        """What it adds to its base's."""
+        return Fusion(self.word, self.raws, self.links, self.floors, self._softmaxes)
+
+    def target_for_base(self, target: Tensor) -> Tensor:
+        """Its shape is what counts."""
+        return target
+
+    def fusion(self, target: Tensor) -> Fusion | str:
+        base = fused_form(self.base)
+        if isinstance(base, str):
+            return base
+        if not isinstance(base, Likelihood) or (base is not self.base and self.base.event_shape):
+            return f"a kernel cannot wrap {type(self.base).__name__}"
+        inner = base.fusion(target)
+        fusion = inner if isinstance(inner, str) else inner.inside(self.own_fusion(target))
+        if isinstance(fusion, str) and (turned := self._inside_mixture()) is not None:
+            return turned.fusion(target)
+        return fusion
+
+    def _inside_mixture(self) -> "Wrapper | None":
+        """Censoring or inflating a mixture is the same as doing so to each component, which is easier."""
+        base: Any = fused_form(self.base)
+        if self.word not in ("censored", "zero_inflated") or not (
+            isinstance(base, Wrapper) and base.word == "mixture"
+        ):
+            return None
+        raws = tuple([for_rows(x, base.dim) for x in self._operands()])
+        return copied(base, base=copied(self, base=base.base, raws=raws))
+
+    def compute_loss(
+        self, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
+    ) -> Tensor:
+        fusion = self.fusion(target)
+        if isinstance(fusion, Fusion):
+            return fusion.loss(target, mask, weight, options)
+        from fusednll.distributions import in_parts  # Late, since it needs `nll` and so all the rest.
+
+        return in_parts.loss(self._inside_mixture() or self, target, mask, weight, options)
+
+    def fusion_report(self, target: Tensor) -> Report:
+        fusion = self.fusion(target)
+        if isinstance(fusion, Fusion):
+            return fusion.report(target)
+        from fusednll.distributions import in_parts
+
+        return in_parts.report(self._inside_mixture() or self, target, fusion)
 
     def with_stand_ins(self, used: Tensor, of_base: Callable[[Distribution, Tensor], Distribution]) -> Self:
         """A copy with harmless parameters where not `used`, which broadcasts with the batch.

@@ -36,15 +36,17 @@ def with_denominator(
 def _total_weight(call: Call, operands: Operands, compute: ComputeLoss) -> Tensor:
     """Reads only what decides it, once, however far that is broadcast."""
     named: dict[str, Any] = by_name(call, operands)
-    shape = covering([x.shape for x in spanning_tensors(call, operands)])
-    assert shape is not None
+    every = [x.shape for x in spanning_tensors(call, operands)]
+    shape = covering(every) or torch.broadcast_shapes(
+        *every
+    )  # A mixture's loc may be (K,) and its target (N, 1).
     mask, weight, device = named["mask"], named["weight"], named["target"].device
     target = named["target"].detach() if call.ignore_nan else None
     shapes = [x.shape for x in (target, mask, weight) if x is not None]
     repeats: Any = 1
     if shape not in shapes:
         for dim in call.dims or range(-len(shape), 0):
-            if all(len(own) < -dim or own[dim] == 1 for own in shapes):
+            if dim != call.event and all(len(own) < -dim or own[dim] == 1 for own in shapes):
                 repeats = repeats * shape[dim]
     if not shapes:
         return torch.full((), repeats, dtype=call.dtype, device=device)
@@ -52,7 +54,9 @@ def _total_weight(call: Call, operands: Operands, compute: ComputeLoss) -> Tenso
     # Weights that fit float32 can have a sum that does not.
     dtype = call.dtype if weight is None else widest_dtype(device)
     # The loss itself reports a bad weight. Raising before an all-reduce would leave the other ranks waiting.
-    summing = Call("given", dtype, "sum", "exact", dims=call.dims, ignore_nan=call.ignore_nan, reports=False)
+    summing = Call(
+        "given", dtype, "sum", "exact", dims=call.summed_dims, ignore_nan=call.ignore_nan, reports=False
+    )
     if _is_symbolic(repeats):
         return compute(summing, fill_slots("given", (1.0, target), mask=mask, weight=weight)) * repeats
     return compute(summing, fill_slots("given", (float(repeats), target), mask=mask, weight=weight))

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from fusednll.core.call import Call, Operand, Operands, by_name, fill_slots, spanning_tensors, unpacked
-from fusednll.core.shapes import covering
 from fusednll.engine.denominator import ComputeLoss
 
 
@@ -20,6 +19,10 @@ def jagged_loss(call: Call, operands: Operands, compute: ComputeLoss) -> Tensor:
     # Dimensions count from the end, so the values, which lack only the batch's, number them alike.
     batch = -like.ndim
     ragged = next(dim for dim in range(batch, 0) if _is_ragged(like, dim))
+    if call.along in (batch, ragged):
+        raise ValueError(
+            "dim cannot name a jagged tensor's batch or ragged dimension as the one to normalise"
+        )
     lengths = like.offsets().diff() if like.lengths() is None else like.lengths()
     offsets = like.offsets() if like.lengths() is None else torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
 
@@ -36,9 +39,9 @@ def jagged_loss(call: Call, operands: Operands, compute: ComputeLoss) -> Tensor:
         return rows.squeeze(0)
 
     flat = tuple([values(x) for x in operands])
-    if call.reduction != "none" and call.dims is None:
+    dims = call.summed_dims
+    if dims is None:
         return compute(call, flat)
-    dims = call.dims or ()
     others = tuple([dim for dim in dims if dim not in (batch, ragged)])
     axis = ragged - batch - 1 - len([dim for dim in others if dim < ragged])  # The ragged one, in the result.
     if batch in dims:
@@ -56,9 +59,12 @@ def jagged_loss(call: Call, operands: Operands, compute: ComputeLoss) -> Tensor:
     if call.reduction == "sum":
         return sums
     named: dict[str, Any] = by_name(call, flat)
-    shape: Any = covering([x.shape for x in spanning_tensors(call, flat)])
+    shape = list(torch.broadcast_shapes(*[x.shape for x in spanning_tensors(call, flat)]))
+    if call.event is not None:
+        shape[call.event] = 1
     counting = Call("given", torch.float64, "sum", "exact", ignore_nan=call.ignore_nan, reports=False)
-    inputs = (1.0, named["target"].detach().expand(shape))
+    target = named["target"].detach() if call.ignore_nan else named["target"].new_zeros(())
+    inputs = (1.0, target.expand(shape))
     totals = sum_samples(counting, fill_slots("given", inputs, mask=named["mask"], weight=named["weight"]))
     return (sums / torch.where(totals == 0, 1, totals)).to(call.dtype)
 

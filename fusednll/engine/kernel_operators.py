@@ -31,12 +31,13 @@ nll_backward = torch.ops.fusednll.nll_backward.default
 def _empty_loss(call: Call, operands: Operands, is_symbolic: bool = False) -> Tensor:
     """A layout that can be told from symbolic shapes: a full-size operand's, if nothing is reduced."""
     tensors = spanning_tensors(call, with_views(call.packing, operands))
-    if call.reduction != "none" and call.dims is None:
+    dims = call.summed_dims
+    if dims is None:
         return tensors[0].new_empty((), dtype=call.dtype)
     shapes = [x.shape for x in tensors]
     shape: Any = (not is_symbolic and covering(shapes)) or torch.broadcast_shapes(*shapes)
-    if call.dims is not None:
-        shape = [shape[dim] for dim in range(-len(shape), 0) if dim not in call.dims]
+    if dims:
+        shape = [shape[dim] for dim in range(-len(shape), 0) if dim not in dims]
     elif like := [x for x in tensors if x.shape == shape]:
         return torch.empty_like(like[0], dtype=call.dtype)
     return tensors[0].new_empty(shape, dtype=call.dtype)
@@ -54,7 +55,7 @@ def _empty_gradients(tensors: list[Tensor], text: str, upstream: Tensor, needed:
 def _forward(tensors: list[Tensor], text: str) -> Tensor:
     stored = decode(text)
     call, operands = stored.call, stored.operands(tensors)
-    empty = _empty_loss(call, operands) if call.reduction == "none" else None
+    empty = _empty_loss(call, operands) if call.summed_dims == () else None
     loss = _native.operator_loss(stored.kind, stored.backend, operands, empty)
     if loss is None:
         found = reference_loss(call, operands)

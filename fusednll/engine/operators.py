@@ -26,7 +26,7 @@ def _checksum(*patterns: str) -> int:
 
 
 # torch.compile's on-disk caches know an operator by its name and arguments, not by what it expands to.
-_REVISION = _checksum("core/*.py", "engine/*.py", "backends/reference/*.py", "families/*.py")
+_REVISION = _checksum("core/*.py", "engine/*.py", "backends/reference/*.py", "families/*.py", "programs/*.py")
 _FIELDS = {
     "roles": "str",
     "numbers": "float[]",
@@ -44,8 +44,9 @@ _FIELDS = {
     "backend": "str",
     "revision": "int",
     "further_options": "float[]",
+    "along": "int",
 }
-_DEFAULTS = {"further_options": "=[]"}
+_DEFAULTS = {"further_options": "=[]", "along": "=0"}
 
 _library = torch.library.Library("fusednll", "FRAGMENT")
 _arguments = ", ".join(f"{kind} {name}{_DEFAULTS.get(name, '')}" for name, kind in _FIELDS.items())

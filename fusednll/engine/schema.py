@@ -45,6 +45,7 @@ def to_fields(call: Call, operands: Operands, backend: str) -> tuple[list[Operan
         "split": split,
         "backend": backend,
         "further_options": call.options[1:],  # "scalar" is the first.
+        "along": call.along or 0,
     }
 
 
@@ -72,6 +73,7 @@ class StoredCall:
             packing=packing,
             negated=named["denominator"] is not None,
             reports=not fields["quiet"],
+            along=fields.get("along") or None,
         )
         self.backend: str = fields["backend"]  # Empty for the one that is chosen when it runs.
         self.slots = tensor_slots(packing, [role == "tensor" for role in roles])

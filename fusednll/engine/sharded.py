@@ -26,11 +26,10 @@ def sharded_loss(call: Call, operands: Operands, compute_locally: ComputeLoss) -
 
     # Dimensions count from the end. Along each axis of the mesh, the first operand that is cut decides.
     every = list(range(-len(shape), 0))
-    reduced = (
-        [] if call.reduction == "none" else [dim for dim in every if call.dims is None or dim in call.dims]
-    )
+    summed = call.summed_dims
+    reduced = [dim for dim in every if summed is None or dim in summed]
     kept = [dim for dim in every if dim not in reduced]
-    cuts = [_first_cut(distributed, axis) for axis in range(mesh.ndim)]
+    cuts = [_first_cut(distributed, axis, call.along) for axis in range(mesh.ndim)]
 
     def placements(own_shape: torch.Size, dims: list[int], otherwise: Any) -> list[Any]:
         """For a tensor whose dimensions are the last of `dims`. `otherwise` is for the cuts that it lacks."""
@@ -90,14 +89,15 @@ def sharded_loss(call: Call, operands: Operands, compute_locally: ComputeLoss) -
         raise
     loss = combine(local)
     if call.reduction == "mean":
-        count = math.prod([shape[dim] for dim in reduced])
+        count = math.prod([shape[dim] for dim in reduced if dim != call.event])
         return (loss / (count if FAMILIES[call.family].drop_in else max(count, 1))).to(call.dtype)
     return loss.to(call.dtype)
 
 
-def _first_cut(tensors: list[Any], axis: int) -> int | None:
+def _first_cut(tensors: list[Any], axis: int, along: int | None) -> int | None:
+    """Rows that are normalised must be whole on each rank, so a cut through them is undone."""
     for x in tensors:
         placement = x.placements[axis]
-        if placement.is_shard() and x.shape[placement.dim] != 1:
+        if placement.is_shard() and x.shape[placement.dim] != 1 and placement.dim - x.ndim != along:
             return placement.dim - x.ndim
     return None

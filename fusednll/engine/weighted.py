@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from fusednll.core.arguments import as_number, require_reduction, require_tensor
-from fusednll.core.call import Call, Operands, Packing, fill_slots, with_views
-from fusednll.core.shapes import broadcasts, covering, fits
+from fusednll.core.call import Call, Operands, Packing, event_dim, fill_slots, with_views
+from fusednll.core.shapes import broadcasts, covering, fits, without_dim
 from fusednll.engine.denominator import with_denominator
 from fusednll.engine.eager import native_loss
 from fusednll.engine.jagged import is_jagged, jagged_loss
@@ -37,6 +37,7 @@ class Fusable(Protocol):
     family: str
     links: tuple[str, ...]
     floors: tuple[float, ...]
+    along: int | None
 
     def operands_for_loss(self) -> tuple[Operands, Packing | None]: ...
 
@@ -45,7 +46,7 @@ def weighted_loss(
     distribution: Fusable, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
 ) -> Tensor:
     parameters, packing = distribution.operands_for_loss()
-    key = distribution.family, distribution.links, distribution.floors, options
+    key = distribution.family, distribution.links, distribution.floors, distribution.along, options
     if options.group is None and not is_dynamo_compiling():
         loss = native_loss(key, None, packing, *parameters, target, mask, weight)
         if loss is not None:
@@ -87,14 +88,20 @@ def _describe(
     for name, x in tensors.items():
         if x.dtype.is_complex:
             raise TypeError(f"{name} must be real, not {x.dtype}")
-    dims = None
+    dims, event = None, event_dim(family.name, distribution.along)
+    shapes = {name: x.shape for name, x in tensors.items()}
+    if event is not None:
+        _check_lengths(shapes, event)
+        shapes = {name: without_dim(shape, event) for name, shape in shapes.items()}
     if options.as_log_prob:
-        _check_value_shape(tensors)
+        _check_value_shape(shapes)
     else:
-        shape = _elementwise_shape(tensors)
-        check_mask_and_weight(mask, weight, shape)
+        shape = _loss_shape(shapes)
+        check_mask_and_weight(mask, weight, shape, event)
         if options.dim is not None:
             dims = negative_dims(options.dim, len(shape), options.reduction)
+            if event is not None:
+                dims = tuple([dim if dim > event else dim - 1 for dim in dims])
     in_double = any(x is not None and x.dtype is torch.float64 for x in (*tensors.values(), weight))
     return Call(
         family.name,
@@ -108,13 +115,14 @@ def _describe(
         ignore_nan=bool(options.ignore_nan) and target.is_floating_point(),
         packing=packing,
         negated=options.as_log_prob,
+        along=distribution.along,
     )
 
 
 def _check_family_options(family: Family, constant: str, beta: float) -> float:
     if constant not in ("exact", "drop", "stirling"):
         raise ValueError(f"constant must be 'exact', 'drop' or 'stirling', not {constant!r}")
-    if constant == "stirling" and family.name != "poisson":
+    if constant == "stirling" and family.name.rpartition(".")[2] != "poisson":
         raise ValueError("constant='stirling' is for Poisson only")
     beta = as_number(beta, "beta")
     if beta != 0 and "beta" not in family.options:
@@ -124,33 +132,42 @@ def _check_family_options(family: Family, constant: str, beta: float) -> float:
     return beta
 
 
-def _elementwise_shape(tensors: dict[str, Tensor]) -> torch.Size:
+def _check_lengths(shapes: dict[str, torch.Size], event: int) -> None:
+    lengths = {name: x[event] for name, x in shapes.items() if len(x) >= -event and x[event] != 1}
+    first, *others = list(lengths.values()) or [1]
+    if any(length != first for length in others):
+        raise ValueError(f"the parameters must have one length at dim={event}, but have {lengths}")
+
+
+def _loss_shape(shapes: dict[str, torch.Size]) -> torch.Size:
     """One of the inputs' own, so that (N, 1) against (N,) never becomes an N x N loss."""
-    shape = covering([x.shape for x in tensors.values()])
+    shape = covering(list(shapes.values()))
     if shape is None:
-        found = ", ".join(f"{name} {tuple(x.shape)}" for name, x in tensors.items())
+        found = ", ".join(f"{name} {tuple(own)}" for name, own in shapes.items())
         raise ValueError(
             f"the target or a parameter must have the shape that the others broadcast to, but got {found}"
         )
     return shape
 
 
-def _check_value_shape(tensors: dict[str, Tensor]) -> None:
-    shape = tensors["target"].shape
-    for name, x in tensors.items():
-        if not broadcasts(shape, x.shape):
-            raise ValueError(
-                f"value of shape {tuple(shape)} does not broadcast with {name}'s {tuple(x.shape)}"
-            )
+def _check_value_shape(shapes: dict[str, torch.Size]) -> None:
+    shape = shapes["target"]
+    for name, other in shapes.items():
+        if not broadcasts(shape, other):
+            raise ValueError(f"value of shape {tuple(shape)} does not broadcast with {name}'s {tuple(other)}")
 
 
-def check_mask_and_weight(mask: Tensor | None, weight: Tensor | None, shape: torch.Size) -> None:
+def check_mask_and_weight(
+    mask: Tensor | None, weight: Tensor | None, shape: torch.Size, event: int | None = None
+) -> None:
+    """`shape` is the loss's. The two have a further dimension at `event`, if that is one."""
     for name, x in (("mask", mask), ("weight", weight)):
         if x is not None:
             require_tensor(x, name)
-            if not fits(x.shape, shape):
+            own = x.shape if event is None else without_dim(x.shape, event)
+            if not fits(own, shape):
                 raise ValueError(
-                    f"{name} of shape {tuple(x.shape)} does not broadcast to the loss's {tuple(shape)}"
+                    f"{name} of shape {tuple(own)} does not broadcast to the loss's {tuple(shape)}"
                 )
     if mask is not None and mask.dtype is not torch.bool:
         raise TypeError(f"mask must be bool, not {mask.dtype}; pass fractional values as weight")

@@ -7,18 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fusednll.backends.reference import idle
+from fusednll.backends.reference import idle, rows
 from fusednll.backends.reference.formulas import FORMULAS
 from fusednll.backends.reference.parameter import Parameter
-from fusednll.backends.reference.report import report
-from fusednll.core.call import Call, Operand, Operands, by_name, unpacked
-from fusednll.core.internals import (
-    are_transforms_active,
-    is_functionalized,
-    is_jit_tracing,
-    requires_grad_at_any_level,
-)
+from fusednll.backends.reference.programs import Composer
+from fusednll.backends.reference.report import report_outsiders
+from fusednll.core.call import Call, Operand, Operands, by_name, fill_slots, unpacked
+from fusednll.core.internals import are_transforms_active
 from fusednll.families import FAMILIES
+from fusednll.programs import Program
 
 
 def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64) -> Tensor:
@@ -29,11 +26,14 @@ def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64)
     device = next(operand.device for operand in operands if isinstance(operand, Tensor))
     widest = widest_dtype(device)
     dtype = min(dtype, widest, key=lambda each: each.itemsize)
+    if isinstance(family, Program):
+        return _evaluate_program(call, named, dtype, device)
     values = dict(
         zip(family.inputs, as_tensors([named[x] for x in family.inputs], dtype, device), strict=True)
     )
     weight, token = named["weight"], None
-    if not family.drop_in and torch.is_grad_enabled() and (differentiated := _differentiated(call, named)):
+    differentiated = [] if family.drop_in else [x for x in family.inputs if idle.needs_guard(named[x])]
+    if differentiated:
         others = [x for x in (named["mask"], weight) if x is not None]
         values, token = idle.enter(values, differentiated, others)
 
@@ -67,16 +67,34 @@ def evaluate(call: Call, operands: Operands, dtype: torch.dtype = torch.float64)
 
     if bounded and call.reports:
         # Adding the operator's zero keeps a compiler from discarding it.
-        loss = loss + _report_outsiders(call, bounded).to(call.dtype)
+        loss = loss + report_outsiders(call.family, bounded).to(call.dtype)
     return loss.squeeze(0) if padded else loss
 
 
-def _differentiated(call: Call, named: dict[str, Any]) -> list[str]:
-    """The inputs that may get a gradient, unless torch could not take an autograd Function here."""
-    if torch.compiler.is_dynamo_compiling() or is_functionalized() or is_jit_tracing():
-        return []
-    tensors = {name: named[name] for name in FAMILIES[call.family].inputs if isinstance(named[name], Tensor)}
-    return [name for name, x in tensors.items() if requires_grad_at_any_level(x)]
+def _evaluate_program(call: Call, named: dict[str, Any], dtype: torch.dtype, device: torch.device) -> Tensor:
+    family = FAMILIES[call.family]
+    *raws, y = as_tensors([named[x] for x in family.inputs], dtype, device)
+    links = list(call.links or ("identity",) * len(raws))
+    floors = call.floors or (0.0,) * len(raws)
+    word, _, inner = call.family.partition(".")
+    if word.startswith("softmax"):
+        assert call.along is not None
+        slot = int(word.removeprefix("softmax"))
+        operands, links[slot] = list(named.values()), "exp"
+        operands[slot] = rows.log_softmax(rows.along(raws[slot], call.along, [*raws, y]), call.along)
+        linked = call._replace(family=inner, links=tuple(links), floors=floors, along=None)
+        return evaluate(linked, tuple(operands), dtype)
+
+    kept = kept_elements(y if call.ignore_nan else None, named["mask"], named["weight"])
+    parameters = [Parameter(*each) for each in zip(raws, links, floors, strict=True)]
+    losses = Composer(call, evaluate).losses(call.family, parameters, y, kept)
+    given = Call("given", call.dtype, call.reduction, "exact", negated=call.negated, reports=call.reports)
+    if call.event is not None and call.reduction == "none":
+        given = given._replace(reduction="sum")
+    frame = {"mask": kept, "weight": named["weight"], "denominator": named["denominator"]}
+    return evaluate(
+        given._replace(dims=call.summed_dims), fill_slots("given", (losses, None), **frame), dtype
+    )
 
 
 def widest_dtype(device: torch.device) -> torch.dtype:
@@ -99,17 +117,6 @@ def as_tensors(operands: Sequence[Operand], dtype: torch.dtype, device: torch.de
         else torch.full((), 1.0 if x is None else x, dtype=dtype, device=device)
         for x in operands
     ]
-
-
-def _report_outsiders(call: Call, bounded: dict[str, Tensor]) -> Tensor:
-    family = FAMILIES[call.family]
-    culprit: Any = 0
-    for number, name in enumerate(reversed(list(bounded)), 1):
-        outside = family.domains[name].excludes(bounded[name])
-        if not family.drop_in:
-            outside = outside & (bounded[name].abs() < math.inf)
-        culprit = torch.where(outside.any(), number, culprit)
-    return report(culprit, call.family, " ".join(bounded))
 
 
 def kept_elements(target: Tensor | None, mask: Tensor | None, weight: Tensor | None) -> Tensor | None:

@@ -4,10 +4,13 @@ Each input enters the formula through one Function, and the loss leaves through 
 first to the second, and its gradient tells the first which elements were idle.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from fusednll.core.internals import is_functionalized, is_jit_tracing, requires_grad_at_any_level
 
 
 class _Enter(torch.autograd.Function):
@@ -51,6 +54,13 @@ class _Leave(torch.autograd.Function):
         return tangent.clone()
 
 
+def needs_guard(x: object) -> bool:
+    """Whether it may get a gradient, unless torch could not take an autograd Function here."""
+    if not (isinstance(x, Tensor) and torch.is_grad_enabled()) or torch.compiler.is_dynamo_compiling():
+        return False
+    return not (is_functionalized() or is_jit_tracing()) and requires_grad_at_any_level(x)
+
+
 def enter(
     values: dict[str, Tensor], names: list[str], others: list[Tensor]
 ) -> tuple[dict[str, Tensor], Tensor]:
@@ -61,3 +71,18 @@ def enter(
 
 
 leave = _Leave.apply
+
+
+def guarded(compute: Callable[..., Tensor], inputs: list[Tensor], event: int | None) -> Tensor:
+    """`compute(*inputs)`, between the two. Its losses have a size of 1 at `event`, if there is one."""
+    slots = [slot for slot, x in enumerate(inputs) if needs_guard(x)]
+    if not slots:
+        return compute(*inputs)
+    like = torch.broadcast_tensors(*inputs)[0].detach()
+    if event is not None:
+        like = like.sum(event, keepdim=True)
+    entered, tokens = list(inputs), []
+    for slot in slots:
+        entered[slot], token = _Enter.apply(torch.broadcast_tensors(inputs[slot], like)[0])
+        tokens.append(token if event is None else token.sum(event, keepdim=True))
+    return leave(compute(*entered), sum(tokens[1:], tokens[0]))

@@ -4,14 +4,30 @@
 first one at fault. For one name, that is a bool.
 """
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from fusednll.backends import errors
+from fusednll.families import FAMILIES
 
 _library = torch.library.Library("fusednll", "FRAGMENT")
 _library.define("report(Tensor negative, str family, str argument) -> Tensor")
 report = torch.ops.fusednll.report.default
+
+
+def report_outsiders(family_name: str, bounded: dict[str, Tensor]) -> Tensor:
+    """0, and the error for the first of the values that has an entry outside its domain."""
+    family = FAMILIES[family_name]
+    culprit: Any = 0
+    for number, name in enumerate(reversed(list(bounded)), 1):
+        outside = family.domains[name].excludes(bounded[name])
+        if not family.drop_in:
+            outside = outside & (bounded[name].abs() < math.inf)
+        culprit = torch.where(outside.any(), number, culprit)
+    return report(culprit, family_name, " ".join(bounded))
 
 
 def _zero(negative: Tensor, family: str, argument: str) -> Tensor:

@@ -1,0 +1,132 @@
+"""A wrapper whose base cannot share its kernel. The base's losses come first, and are "given" to the rest."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from fusednll.backends import reference
+from fusednll.backends.reference import programs as definitions
+from fusednll.core.arguments import require_tensor
+from fusednll.core.shapes import broadcasts, with_dim
+from fusednll.distributions.dropped import shape_and_kept, without_dropped
+from fusednll.distributions.from_torch import as_fused
+from fusednll.distributions.fusion import Fusion, Report
+from fusednll.distributions.predictive import parameter_dtype
+from fusednll.distributions.unfused import computed
+from fusednll.distributions.wrappers import Wrapper, has_atoms
+from fusednll.engine.operands import dense
+from fusednll.engine.weighted import Options
+from fusednll.evaluation.lookup import law_of
+from fusednll.loss import nll
+
+_WITH_KERNELS = ("zero_inflated", "mixture")  # The others are computed by torch.
+
+
+def loss(
+    wrapper: Wrapper, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
+) -> Tensor:
+    require_tensor(target, "value" if options.as_log_prob else "target")
+    target, mask, weight = dense(target), dense(mask), dense(weight)
+    if target.is_complex():
+        raise TypeError(f"target must be real, not {target.dtype}")
+    if options.as_log_prob:
+        target = _with_batch(target, wrapper)
+    shape, kept = shape_and_kept(wrapper, target, mask, weight, options.ignore_nan)
+    target = target.expand(shape + wrapper.event_shape)
+
+    def given() -> Tensor:
+        return _GIVEN[wrapper.word](wrapper, target, kept, options.constant)
+
+    rest: Any = Fusion("given", (computed(given, shape, target.device, options),), ("identity",), (0.0,))
+    if wrapper.word in _WITH_KERNELS:
+        rest = rest.inside(wrapper.own_fusion(target))
+    if wrapper.word != "zero_inflated":
+        target = target.new_zeros(()).expand(shape)
+    return rest.loss(target, kept, weight, options._replace(ignore_nan=False, constant="exact"))
+
+
+def report(wrapper: Wrapper, target: Tensor, obstacle: str) -> Report:
+    reasons = [f"the base of {type(wrapper).__name__} is computed apart, because {obstacle}"]
+    if (base := as_fused(wrapper.base)) is not None:
+        reasons += base.fusion_report(_with_batch(wrapper.target_for_base(target), base)).reasons
+    return Report(f"{wrapper.word}.given" if wrapper.word in _WITH_KERNELS else "given", tuple(reasons))
+
+
+def _with_batch(target: Tensor, distribution: Distribution) -> Tensor:
+    shape = distribution.batch_shape + distribution.event_shape
+    if not broadcasts(target.shape, shape):
+        raise ValueError(f"value of shape {tuple(target.shape)} does not broadcast with {tuple(shape)}")
+    return target.expand(torch.broadcast_shapes(target.shape, shape))
+
+
+def _losses(base: Distribution, target: Tensor, kept: Tensor | None, constant: str) -> Tensor:
+    return nll(base, _with_batch(target, base), kept, reduction="none", constant=constant)
+
+
+def _parameters(wrapper: Wrapper, target: Tensor) -> tuple[list[reference.Parameter], Tensor]:
+    """The wrapper's own and the target, in the type that a kernel would compute in."""
+    dtype = parameter_dtype(wrapper, torch.promote_types(torch.float32, _floating(target)))
+    own = wrapper.own_fusion(target)
+    linked = wrapper.with_raws(own.raws)._linked(dtype, target.device)
+    return linked, target.to(dtype)
+
+
+def _floating(x: Tensor) -> torch.dtype:
+    return x.dtype if x.is_floating_point() else torch.float32
+
+
+def _zero_inflated(wrapper: Wrapper, target: Tensor, kept: Tensor | None, constant: str) -> Tensor:
+    """A 0 that the base cannot give costs it infinitely much."""
+    is_possible = (target != 0) | _has_atom_at_zero(wrapper.base)
+    losses = _losses(wrapper.base, target, definitions.within(kept, is_possible), constant)
+    return torch.where(is_possible, losses, math.inf)
+
+
+def _has_atom_at_zero(base: Any) -> Tensor | bool:
+    if not isinstance(base, Wrapper) or base.word == "zero_inflated":
+        return has_atoms(base)
+    inner = _has_atom_at_zero(base.base)
+    if base.word == "censored":
+        lower, upper = base._values()
+        return (lower == 0) | (upper == 0) | ((lower < 0) & (upper > 0) & inner)
+    if base.word == "mixture" and isinstance(inner, Tensor) and inner.ndim >= -base.dim:
+        return inner.any(base.dim)
+    return inner
+
+
+def _affine(wrapper: Wrapper, target: Tensor, kept: Tensor | None, constant: str) -> Tensor:
+    (loc, scale), y = _parameters(wrapper, target)
+    z, scale = definitions.standardised(loc, scale, y, kept)
+    return _losses(wrapper.base, z, kept, constant) + definitions.log_size(scale)
+
+
+def _censored(wrapper: Wrapper, target: Tensor, kept: Tensor | None, constant: str) -> Tensor:
+    (lower, upper), y = _parameters(wrapper, target)
+    is_low, is_hidden, bound, validity = definitions.censoring(lower.raw, upper.raw, y, kept, reports=True)
+    base = as_fused(wrapper.base)
+    if base is not None and isinstance(base.fusion(target), Fusion):
+        # The kernel then checks the hidden elements' parameters too. Their NaN is not used.
+        density = _losses(base, torch.where(is_hidden, math.nan, y), kept, constant)
+    else:
+        density = _losses(wrapper.base, target, definitions.within(kept, ~is_hidden), constant)
+
+    is_asked = definitions.within(kept, is_hidden).expand(y.shape)
+    safe, bound = without_dropped(wrapper.base, bound.expand(y.shape), is_asked)
+    law = law_of(safe, target.device)
+    bound = bound.to(law.dtype)
+    share = torch.where(is_low, law.tail(bound), law.before(bound, upper=True))
+    # A share that is not a normal number has lost digits.
+    is_lost = share < torch.finfo(share.dtype).tiny
+    tail = torch.where(is_lost, math.inf, -torch.where(is_asked & ~is_lost, share, 1).log())
+    return torch.where(is_hidden, tail.to(y.dtype), density) * validity
+
+
+def _mixture(wrapper: Any, target: Tensor, kept: Tensor | None, constant: str) -> Tensor:
+    kept = None if kept is None else with_dim(kept, wrapper.dim)
+    return _losses(wrapper.base, wrapper.target_for_base(target), kept, constant)
+
+
+_GIVEN = {"zero_inflated": _zero_inflated, "affine": _affine, "censored": _censored, "mixture": _mixture}
