@@ -26,6 +26,7 @@ add_library(gpu_launches OBJECT
 add_subdirectory(csrc/cuda)
 
 pybind11_add_module(_native NO_EXTRAS
+  csrc/cpu/loaded_loops.cpp
   csrc/cpu/run.cpp
   csrc/gpu/backend.cpp
   csrc/gpu/bind.cpp
@@ -49,7 +50,22 @@ target_link_libraries(_native PRIVATE gpu_launches OpenMP::OpenMP_CXX)
 file(GLOB family_headers CONFIGURE_DEPENDS csrc/families/*.h)
 list(FILTER family_headers EXCLUDE REGEX "/all[.]h$")
 
+# What compiling a user's family takes: the headers, and each instruction set's options.
+set(for_users ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/custom/built)
+foreach(folder core cpu math)
+  file(GLOB headers CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/csrc/${folder}/*.h)
+  foreach(header ${headers})
+    cmake_path(GET header FILENAME name)
+    set(copy ${for_users}/include/${folder}/${name})
+    add_custom_command(OUTPUT ${copy} DEPENDS ${header} COMMENT "Copying ${folder}/${name}"
+      COMMAND ${CMAKE_COMMAND} -E copy ${header} ${copy})
+    list(APPEND copies ${copy})
+  endforeach()
+endforeach()
+add_custom_target(files_for_users ALL DEPENDS ${copies})
+
 function(add_cpu_kernel isa)
+  file(WRITE ${for_users}/${isa}.options "${ARGN}")
   add_library(cpu_${isa} OBJECT csrc/cpu/kernel.cpp csrc/cpu/find_loops.cpp csrc/cpu/stage_loops.cpp)
   set(targets cpu_${isa})
   # Families compile apart: in parallel, and only when they change.

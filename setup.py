@@ -23,7 +23,8 @@ NAMED_ARCHITECTURES = {
     "Hopper": "9.0",
     "Blackwell": "10.0 12.0",
 }
-CUDA_FILES = "backends/cuda/built"  # In the package. csrc/cuda/CMakeLists.txt fills it.
+# What the build puts in the package besides the module, for compiling at first use.
+BUILT_FOLDERS = ("backends/cuda/built", "custom/built")
 
 
 def find_nvcc() -> str | None:
@@ -80,14 +81,16 @@ class CMakeBuild(build_ext):
         subprocess.run(["cmake", "--build", folder], check=True)
 
         package = Path(self.get_ext_fullpath(ext.name)).parent
-        shutil.rmtree(package / CUDA_FILES, ignore_errors=True)
+        for built in BUILT_FOLDERS:
+            shutil.rmtree(package / built, ignore_errors=True)
         shutil.copytree(folder / "products", package, dirs_exist_ok=True)
 
     def copy_extensions_to_source(self) -> None:
         """For an editable install."""
         super().copy_extensions_to_source()
-        shutil.rmtree(ROOT / "fusednll" / CUDA_FILES, ignore_errors=True)
-        shutil.copytree(Path(self.build_lib, "fusednll", CUDA_FILES), ROOT / "fusednll" / CUDA_FILES)
+        for built in BUILT_FOLDERS:
+            shutil.rmtree(ROOT / "fusednll" / built, ignore_errors=True)
+            shutil.copytree(Path(self.build_lib, "fusednll", built), ROOT / "fusednll" / built)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import torch  # noqa: F401  # First, so that the native module shares torch's Op
 
 from fusednll.backends.errors import check_errors
 from fusednll.backends.selection import backend
+from fusednll.custom.distribution import family
 from fusednll.distributions.categorical import Categorical
 from fusednll.distributions.censored import Censored
 from fusednll.distributions.fused import (
@@ -66,6 +67,7 @@ __all__ = [
     "chunk",
     "coverage",
     "crps",
+    "family",
     "gaussian_nll_loss",
     "nll",
     "nll_by_output",

@@ -21,6 +21,9 @@ instruction_sets: tuple[str, ...]  # Those this processor has, best first.
 
 def family_number(name: str, /) -> int: ...
 def family_name(number: int, /) -> str: ...
+def define_family(name: str, parameters: int, /) -> None:
+    """A user's. Each backend asks Python for its code."""
+
 def define_program(
     name: str, parameters: int, has_event: bool, steps: list[DeclaredStep], outputs: list[int], /
 ) -> bool:
@@ -48,7 +51,9 @@ class Backend:
 class CpuBackend(Backend):
     instruction_set: int  # An index into `instruction_sets`.
     pretended_capture: int
-    def __init__(self, device: torch.device, /) -> None: ...
+    def __init__(
+        self, device: torch.device, load_loops: Callable[[FormulaKind, bool, str], int], /
+    ) -> None: ...
 
 class GpuBackend(Backend):
     def __init__(self, kernels: Kernels, /) -> None: ...

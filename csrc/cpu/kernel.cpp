@@ -134,7 +134,11 @@ int32_t run_blocks(const Launch& launch, int64_t begin, int64_t end) {
 
 }  // namespace
 
+#define FUSEDNLL_QUOTED(word) #word
+#define FUSEDNLL_VALUE_OF(macro) FUSEDNLL_QUOTED(macro)
+
 extern const cpu::Kernel kKernel{
+    FUSEDNLL_VALUE_OF(FUSEDNLL_ISA),
     [](const Launch& launch, int64_t begin, int64_t end) {
       return (launch.in_double ? run_blocks<double> : run_blocks<float>)(launch, begin, end);
     },

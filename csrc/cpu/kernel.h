@@ -11,6 +11,7 @@ constexpr Tiling kTiling{/*tile=*/1024, /*strip=*/2048,
 constexpr int32_t kOutOfMemory = INT32_MAX;  // Above every `error_code`.
 
 struct Kernel {
+  const char* instruction_set;  // What FUSEDNLL_ISA was.
   // Runs blocks [begin, end) and returns an `error_code`, kOutOfMemory, or 0.
   int32_t (*run_blocks)(const Launch& launch, int64_t begin, int64_t end);
   void (*add_partials)(const Launch& launch, const Output& output);

@@ -35,6 +35,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  // Whether it can run this problem, and the later passes over the same operands. It may compile for that.
+  virtual bool takes(const Problem&) { return true; }
+
   // Fills the wanted outputs. A synchronous backend returns an `error_code`, or 0.
   virtual int32_t run(const Pass& pass) = 0;
 

@@ -15,6 +15,7 @@ struct Definition {
   int32_t parameters;
   bool drop_in = false;
   std::optional<Program> program;
+  bool is_own = false;  // A user's family, whose code is written and compiled at first use.
 };
 
 // Beyond `Families`, numbers differ from one process to the next. Both throw if there is no such family.

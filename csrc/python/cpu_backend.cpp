@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <optional>
 
+#include "cpu/loaded_loops.h"
 #include "cpu/run.h"
 #include "plan/backend.h"
 #include "plan/passes.h"
+#include "plan/registry.h"
 #include "plan/schedule.h"
 #include "python/bindings.h"
 #include "python/tensor.h"
@@ -18,8 +20,24 @@ constexpr int64_t kReleaseGilFrom = 1 << 15;
 
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(py::object device) : device_(std::move(device)) {
+  CpuBackend(py::object device, py::object load_loops)
+      : device_(std::move(device)), load_loops_(std::move(load_loops)) {
     if (!is_cpu(device_)) throw py::value_error("the device is not the CPU");
+  }
+
+  bool takes(const Problem& problem) override {
+    if (!problem.program) return has_loops(problem.formula, problem.in_double);
+    const auto is_own = [](const auto& step) {
+      return step.kind == StepKind::kFamily && definition_of(step.index).is_own;
+    };
+    if (std::none_of(problem.program->steps.begin(), problem.program->steps.end(), is_own)) return true;
+    FormulaKind everything = problem.formula;
+    everything.outputs = ~0u;
+    Steps steps;
+    problem.program->specialise(everything, steps);
+    return std::all_of(steps.begin(), steps.end(), [&](const Step& step) {
+      return step.kind != StepKind::kFamily || has_loops(step.formula, problem.in_double);
+    });
   }
 
   int32_t run(const Pass& pass) override {
@@ -33,6 +51,18 @@ class CpuBackend : public Backend {
   uint64_t pretended_capture = 0;  // For tests. Nothing captures CPU kernels.
 
  private:
+  const cpu::Kernel& kernel() const { return *cpu::instruction_sets().at(instruction_set).kernel; }
+
+  // Has Python compile and load those of a user's family.
+  bool has_loops(const FormulaKind& formula, bool in_double) {
+    if (!definition_of(formula.family).is_own) return true;
+    const cpu::Kernel& chosen = kernel();
+    if (cpu::find_loaded_loops(chosen, formula, in_double)) return true;
+    const auto address = load_loops_(formula, in_double, chosen.instruction_set).cast<uintptr_t>();
+    if (address) cpu::add_loaded_loops(chosen, formula, in_double, reinterpret_cast<const void*>(address));
+    return address;
+  }
+
   int32_t run_in_passes(const Problem& problem, const Outputs& outputs) {
     RowPasses passes(problem, outputs);
     double* statistics = nullptr;
@@ -44,7 +74,6 @@ class CpuBackend : public Backend {
   }
 
   int32_t run_launches(const Problem& problem, const Outputs& outputs) {
-    const cpu::Kernel& kernel = *cpu::instruction_sets().at(instruction_set).kernel;
     int32_t error = 0;
     Launch launch;
     for (Schedule schedule(problem, outputs, cpu::kTiling); schedule.next(launch);) {
@@ -59,12 +88,12 @@ class CpuBackend : public Backend {
       const int threads = launch.grid.blocks() > 1 ? thread_count() : 1;
       std::optional<py::gil_scoped_release> released;
       if (problem.elements >= kReleaseGilFrom) released.emplace();
-      error = std::max(error, cpu::run(launch, kernel, threads));
+      error = std::max(error, cpu::run(launch, kernel(), threads));
     }
     return error;
   }
 
-  py::object device_;
+  py::object device_, load_loops_;
 };
 
 }  // namespace
@@ -74,7 +103,7 @@ void bind_backends(py::module_& module) {
       .def_readonly("is_asynchronous", &Backend::is_asynchronous)
       .def_readwrite("one_pass_from", &Backend::one_pass_from);
   py::class_<CpuBackend, Backend>(module, "CpuBackend")
-      .def(py::init<py::object>())
+      .def(py::init<py::object, py::object>())
       .def_readwrite("instruction_set", &CpuBackend::instruction_set)
       .def_readwrite("pretended_capture", &CpuBackend::pretended_capture);
 

@@ -102,6 +102,7 @@ py::object loss(Objects arguments) {
 
   if (plan.lacks_denominator() && !plan.sum_denominator(backend)) return {};
   plan.widen_for_denominator(backend);
+  if (!backend.takes(plan.problem)) return {};
   py::object result = plan.new_loss();
   if (!differentiated) {
     plan.run_forward(backend, 0);
@@ -153,6 +154,7 @@ py::object kernel_gradients(Job& job, Objects operands, py::handle upstream) {
   Plan plan;
   if (!plan.read(operands, kind.packing) || !plan.describe(kind) || !plan.read_upstream(upstream)) return {};
   plan.widen_for_denominator(backend);
+  if (!backend.takes(plan.problem)) return {};
   Pass pass{plan.problem, plan.outputs};
   if (job.history && backend.is_asynchronous) {
     pass.guess = gradients ? job.guess : NAN;

@@ -13,8 +13,9 @@ py::object prepare_operator(Objects arguments, const Kind& kind, Plan& plan) {
     return py::none();
   }
   py::object backend = invoke(policy().choose_backend, plan.device, arguments[1]);
-  if (!backend.is_none()) plan.widen_for_denominator(backend.cast<Backend&>());
-  return backend;
+  if (backend.is_none()) return backend;
+  plan.widen_for_denominator(backend.cast<Backend&>());
+  return backend.cast<Backend&>().takes(plan.problem) ? backend : py::none();
 }
 
 py::object operator_loss(Objects arguments) {

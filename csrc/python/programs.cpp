@@ -75,6 +75,11 @@ void bind_programs(py::module_& module) {
   module.attr("MAX_STATISTICS") = kMaxStatistics;
   module.def("family_number", family_number);
   module.def("family_name", [](int32_t number) { return definition_of(number).name; });
+  module.def("define_family", [](const std::string& name, int32_t parameters) {
+    if (parameters < 1 || parameters > kMaxParameters)
+      throw py::value_error("no family has so many parameters");
+    define({name, parameters, false, std::nullopt, /*is_own=*/true});
+  });
   module.def("define_program", define_program);
   bind_steps(module);
 }

@@ -5,6 +5,7 @@ import os
 import torch
 
 from fusednll import _native
+from fusednll.custom import cpu_loops
 
 
 def _choose_instruction_set() -> int:
@@ -24,6 +25,6 @@ def obstacle(device: torch.device) -> str:
 
 
 def open(device: torch.device) -> _native.CpuBackend:
-    backend = _native.CpuBackend(device)
+    backend = _native.CpuBackend(device, cpu_loops.load)
     backend.instruction_set = instruction_set
     return backend

@@ -5,6 +5,7 @@ import contextvars
 import functools
 import importlib
 import sys
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -186,6 +187,21 @@ def bare_apply(function: type[torch.autograd.Function]) -> Any:
 def set_node_method(function: type[torch.autograd.Function], backward: Any) -> None:
     """Has autograd call `backward` itself, without the three Python frames that would look for it."""
     function._backward_cls.apply = backward  # type: ignore[attr-defined]
+
+
+class PlainDispatchMode(_find("torch.utils._python_dispatch:TorchDispatchMode")):  # type: ignore[misc]
+    """For a thread that torch.compile never sees. Keeping the compiler out would import it, in seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+class Reevaluated(types.ModuleType):
+    """torch.compile runs a subclass's properties as it traces, and again before each use of the graph.
+
+    That is how it guards on the attributes of a module.
+    """
 
 
 def set_flag(owner: object, name: str) -> None:

@@ -65,6 +65,7 @@ class Family:
     counts: bool = False  # A target of 0 has a probability, and not a density.
     is_part: bool = False  # Not a likelihood, but a step of the programs in fusednll/programs.
     complaints: Mapping[str, str] = field(default_factory=dict)  # For inputs that users know by no name.
+    definition: str = ""  # Of a user's family: the text that fusednll/custom makes it from.
 
     @property
     def inputs(self) -> tuple[str, ...]:
