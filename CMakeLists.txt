@@ -20,9 +20,13 @@ add_library(gpu_launches OBJECT
   csrc/gpu/blocks.cpp
   csrc/gpu/launch.cpp
   csrc/gpu/operands.cpp
+  csrc/gpu/rows.cpp
+  csrc/gpu/source.cpp
+  csrc/gpu/steps.cpp
   csrc/plan/matrices.cpp
   csrc/plan/passes.cpp
-  csrc/plan/program.cpp)
+  csrc/plan/program.cpp
+  csrc/plan/registry.cpp)
 add_subdirectory(csrc/cuda)
 
 pybind11_add_module(_native NO_EXTRAS
@@ -31,7 +35,6 @@ pybind11_add_module(_native NO_EXTRAS
   csrc/gpu/backend.cpp
   csrc/gpu/bind.cpp
   csrc/gpu/driver.cpp
-  csrc/plan/registry.cpp
   csrc/plan/schedule.cpp
   csrc/plan/shapes.cpp
   csrc/python/cpu_backend.cpp

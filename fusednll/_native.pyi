@@ -62,6 +62,8 @@ class FormulaKind:
     """csrc/core/formula.h explains it."""
 
     family: int
+    parameters: int
+    statistics: int
     constant: str
     links: list[str]
     floored: int
@@ -70,12 +72,14 @@ class FormulaKind:
     ignore_nan: int
     sources: int
     outputs: int
+    maxima: int
 
 class Access:
     """How a GPU kernel reaches one operand. csrc/gpu/kind.h explains it."""
 
     data: int
     is_number: int
+    is_position: int
     dtype: str
     size: int
     row_axes: int
@@ -86,7 +90,19 @@ class Access:
     part: int
     parts: int
     sum: str
+    is_maximum: int
     partials: int
+
+class KernelPass:
+    """csrc/gpu/steps.h explains it. The names are those of the steps' families and stages."""
+
+    outputs: int
+    steps: Steps
+    names: list[str]
+    added: Steps
+    added_names: list[str]
+    hoisted: int
+    def __bytes__(self) -> bytes: ...
 
 class KernelKind:
     """What a GPU kernel is compiled for. csrc/gpu/kind.h explains it."""
@@ -98,12 +114,16 @@ class KernelKind:
     walk: str
     pack: int
     piece: int
+    row_threads: int
+    holds_row: int
+    across: int
+    passes: list[KernelPass]
     words: int
     upstream_values: Access
     sources: list[Access]
     outputs: list[Access]
-    def name(self, family: str, /) -> str: ...
-    def definition(self, family: str, /) -> str: ...
+    def name(self) -> str: ...
+    def definition(self) -> str: ...
     def __bytes__(self) -> bytes: ...
 
 class Kind:

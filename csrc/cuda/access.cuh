@@ -7,18 +7,27 @@
 
 namespace fusednll::cuda {
 
-// The kernel's words, with `Index` as the type of every index and offset.
 template <class Index>
-struct Arguments {
+__device__ __forceinline__ Index smaller(Index a, Index b) {
+  return a < b ? a : b;
+}
+
+// The kernel's arguments.
+struct Words {
   const uint64_t* words;
 
-  __device__ __forceinline__ Index operator[](int word) const { return words[word]; }
   __device__ __forceinline__ char* pointer(int word) const { return reinterpret_cast<char*>(words[word]); }
 
   template <class T>
   __device__ __forceinline__ T number(int word) const {
     return bit_cast<T>(static_cast<typename Format<T>::Bits>(words[word]));
   }
+};
+
+// With `Index` as the type of every index and offset.
+template <class Index>
+struct Arguments : Words {
+  __device__ __forceinline__ Index operator[](int word) const { return words[word]; }
 
   template <class Access>
   __device__ __forceinline__ char* row_start(Access access, Index row) const {
@@ -78,6 +87,8 @@ struct Arguments {
 // are in the matrix. The other pieces repeat the first, so that reading and writing them needs no test.
 template <class Index, int N>
 struct Columns {
+  static constexpr int kSize = N;
+
   Index first, stride;
   int piece, count;
   bool has_constant_stride = false;
@@ -129,6 +140,19 @@ __device__ __forceinline__ void read_pack(Arguments<Index> arguments, Access acc
       }
     }
     pack[i] = run.template get<T>(length == 1 ? 0 : i % length * access.spacing + part);
+  }
+}
+
+template <class T, class Index, class Access, int N>
+__device__ __forceinline__ void read_positions(Arguments<Index> arguments, Access access, char* row_start,
+                                               Columns<Index, N> columns, T* pack) {
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < N; ++i) {
+    if FUSEDNLL_KNOWN (access.column_axes == 1 && access.spacing == 1) {  // The columns are the positions.
+      pack[i] = T(columns.first) + T(columns.of(i) - columns.first);
+    } else {
+      pack[i] = Index(reinterpret_cast<uint64_t>(columns.address(arguments, access, row_start, i)));
+    }
   }
 }
 

@@ -1,4 +1,5 @@
-// Sums across threads and across blocks, always in the same order and with no floating-point atomics.
+// Sums and maxima across threads and across blocks, always in the same order and with no floating-point
+// atomics.
 #pragma once
 
 #include "cuda/access.cuh"
@@ -8,13 +9,50 @@ namespace fusednll::cuda {
 using gpu::kThreads;
 constexpr int kWarp = 32;
 
-// The sum over each group of `width` neighbouring threads, valid in the group's first thread.
+// Adds, or takes the maximum, which passes over NaN.
+struct Fold {
+  bool is_maximum = false;
+
+  __device__ __forceinline__ double nothing() const { return is_maximum ? -INFINITY : 0; }
+
+  template <class V>
+  __device__ __forceinline__ V operator()(V a, V b) const {
+    return is_maximum ? V(::fmax(a, b)) : a + b;
+  }
+};
+
+// What one thread has of either so far.
+template <class T>
+struct Tally {
+  double sum = 0;
+  T maximum = -INFINITY;
+
+  __device__ __forceinline__ void add(Fold fold, T term) {
+    if (fold.is_maximum) {
+      maximum = fold(maximum, term);
+    } else {
+      sum += term;
+    }
+  }
+  __device__ __forceinline__ double value(Fold fold) const { return fold.is_maximum ? maximum : sum; }
+};
+
+// Of the first `count`. The others repeat some of those.
+template <class T, int N>
+__device__ __forceinline__ T fold_pack(Fold fold, const T (&pack)[N], int count) {
+  T value = pack[0];
+  FUSEDNLL_UNROLL
+  for (int i = 1; i < N; ++i) value = fold(value, fold.is_maximum || i < count ? pack[i] : 0);
+  return value;
+}
+
+// Over each group of `width` neighbouring threads, valid in the group's first thread.
 // `width` is a power of two, and the whole block must call this together.
-__device__ __forceinline__ double group_sum(double value, int width) {
+__device__ __forceinline__ double fold_group(Fold fold, double value, int width) {
   FUSEDNLL_UNROLL
   for (int distance = 1; distance < kWarp; distance *= 2) {
     if (distance >= width) return value;
-    value += __shfl_xor_sync(0xffffffffu, value, distance);
+    value = fold(value, __shfl_xor_sync(0xffffffffu, value, distance));
   }
   if (width == kWarp) return value;
 
@@ -26,8 +64,33 @@ __device__ __forceinline__ double group_sum(double value, int width) {
   if ((threadIdx.x & (width - 1)) == 0) {
     FUSEDNLL_UNROLL
     for (int other = 1; other < kThreads / kWarp; ++other) {
-      if (other * kWarp < width) value += warp_sums[warp + other];
+      if (other * kWarp < width) value = fold(value, warp_sums[warp + other]);
     }
+  }
+  return value;
+}
+
+// The same for groups of `count` threads that stand `apart` from each other, with the same bits in all of
+// them.
+template <class V>
+__device__ __forceinline__ V fold_for_all(Fold fold, V value, int count, int apart) {
+  const int span = count * apart;
+  FUSEDNLL_UNROLL
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    if (distance >= apart && distance < span)
+      value = fold(value, V(__shfl_xor_sync(0xffffffffu, value, distance)));
+  }
+  if (span <= kWarp || count == 1) return value;
+
+  __shared__ V cells[kThreads];
+  __syncthreads();  // The last call may still be reading.
+  cells[threadIdx.x] = value;
+  __syncthreads();
+  const int step = apart < kWarp ? kWarp : apart, first = threadIdx.x & ~(span - step);
+  value = cells[first];
+  FUSEDNLL_UNROLL
+  for (int other = kWarp; other < kThreads; other += kWarp) {
+    if (other % step == 0 && other < span) value = fold(value, cells[first + other]);
   }
   return value;
 }
@@ -61,13 +124,14 @@ struct Summed {
 
   // Adds up results [begin, end). Which block does so depends on timing, but the order of the terms does not.
   __device__ __forceinline__ void add_partials(Index begin, Index end) const {
+    const Fold fold{bool(access.is_maximum)};
     // Few results are each shared among several threads.
     const uint32_t count = end - begin < kThreads ? end - begin : kThreads;
     const int width_bits = __clz(count - 1) - __clz(kThreads - 1), width = 1 << width_bits;
     FUSEDNLL_KEEP_LOOP
     for (; begin < end; begin += kThreads) {
       const Index result = begin + (threadIdx.x >> width_bits), lane = threadIdx.x & (width - 1);
-      double sum = 0;
+      double sum = fold.nothing();
       // A lone block may add thousands of parts, so it is the loads' latency that counts.
       constexpr int kInFlight = 8;
       FUSEDNLL_KEEP_LOOP
@@ -76,12 +140,12 @@ struct Summed {
         FUSEDNLL_UNROLL
         for (int i = 0; i < kInFlight; ++i) {
           const Index part = first + i * width;
-          terms[i] =
-              part < parts ? __ldcg(partials() + (part * results + result)) : 0;  // Not from a stale L1.
+          // Not from a stale L1.
+          terms[i] = part < parts ? __ldcg(partials() + (part * results + result)) : fold.nothing();
         }
-        for (const double term : terms) sum += term;
+        for (const double term : terms) sum = fold(sum, term);
       }
-      sum = group_sum(sum, width);
+      sum = fold_group(fold, sum, width);
       if (result < end && lane == 0) write(result, sum);
     }
   }
@@ -98,5 +162,51 @@ struct Summed {
     run.store(arguments.address(access, arguments.pointer(access.data), result));
   }
 };
+
+// `K` says what the kernel is for: see specialised.cuh.
+template <class K, class Visitor>
+__device__ __forceinline__ void for_each_sum(Visitor visitor) {
+  K::for_each_output([&](int output, auto access) {
+    if FUSEDNLL_KNOWN (access.sum != Sum::kNone) visitor(output, access);
+  });
+}
+
+template <class K, class Index, class Access>
+__device__ __forceinline__ Summed<Index, Access> summed(Arguments<Index> arguments, int output,
+                                                        Access access) {
+  const Sum sum = access.sum;
+  const Index across = K::walk == gpu::kWholeRows ? 1 : arguments[gpu::kColumnBlocks],
+              down = arguments[gpu::kRowBlocks];
+  const Index results = sum == Sum::kTotal ? 1 : arguments[sum == Sum::kPerRow ? gpu::kRows : gpu::kColumns];
+  const double scale = output == kLoss ? arguments.template number<double>(gpu::kLossScale) : 1;
+  return {arguments, access, scale, results,
+          sum == Sum::kPerRow      ? across
+          : sum == Sum::kPerColumn ? down
+                                   : across * down};
+}
+
+template <class K, class Index, class Access, class T>
+__device__ __forceinline__ void emit_total(Arguments<Index> arguments, int output, Access access,
+                                           uint32_t block, Tally<T> tally) {
+  const Fold fold{bool(access.is_maximum)};
+  const double sum = fold_group(fold, tally.value(fold), kThreads);
+  if (threadIdx.x == 0) summed<K>(arguments, output, access).emit(block, 0, sum);
+}
+
+// The last of the blocks that share results [begin, end) adds them up, which saves a launch.
+template <class K, Sum kSum>
+__device__ __forceinline__ void finish(Arguments<typename K::Index> arguments, typename K::Index ticket,
+                                       typename K::Index begin, typename K::Index end) {
+  bool has_arrived = false, is_last = false;
+  for_each_sum<K>([&](int output, auto access) {
+    if FUSEDNLL_KNOWN (access.sum == kSum) {
+      const auto results = summed<K>(arguments, output, access);
+      if (results.parts == 1) return;
+      uint32_t* const tickets = reinterpret_cast<uint32_t*>(arguments.pointer(gpu::kTickets));
+      if (!has_arrived) has_arrived = true, is_last = arrives_last(tickets + ticket, results.parts);
+      if (is_last) results.add_partials(begin, end);
+    }
+  });
+}
 
 }  // namespace fusednll::cuda

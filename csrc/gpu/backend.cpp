@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "gpu/sequence.h"
+
 namespace py = pybind11;
 
 namespace fusednll::gpu {
@@ -17,6 +19,13 @@ Problem with_upstream(Problem problem, char* data, DType dtype) {
   problem.formula.sources |= 1u << slot;
   return problem;
 }
+
+template <class Visit>
+void foresee(const Problem& problem, const Outputs& outputs, Appetite appetite, Visit visit) {
+  for_each_launch(problem, outputs, appetite, NAN, [](int64_t) { return kForeseen; }, visit);
+}
+
+uint64_t address_of(const py::object& tensor) { return tensor.attr("data_ptr")().cast<uint64_t>(); }
 
 }  // namespace
 
@@ -33,8 +42,11 @@ Appetite GpuBackend::appetite(const Problem& problem) {
   const int32_t family = problem.formula.family;
   if (const auto found = appetites_.find(family); found != appetites_.end()) return found->second;
   const py::tuple answer = kernels_.attr("appetite")(family);
+  const bool takes_rows = kernels_.attr("whole_rows").cast<bool>();
   return appetites_[family] = {answer[0].cast<int64_t>(), answer[1].cast<int64_t>(),
-                               answer[2].cast<int64_t>()};
+                               answer[2].cast<int64_t>(),
+                               takes_rows ? kernels_.attr("row_pack")(family).cast<int64_t>() : 0,
+                               kernels_.attr("in_tiles").cast<bool>()};
 }
 
 uintptr_t GpuBackend::current_stream() const { return stream_().cast<uintptr_t>(); }
@@ -65,11 +77,14 @@ bool GpuBackend::suits_one_pass(const Problem& problem) {
     gradients.wanted |= 1u << gradient_of(slot);
     gradients.tensors[gradient_of(slot)] = problem.sources[slot];
   }
-  const Problem backward = with_upstream(problem, kForeseen, DType::kFloat32);
-  Launch launch;
-  Launches launches(backward, gradients, appetite(problem), 1);
-  // Gradients that take several launches would take them in both passes.
-  return launches.next(launch) && launches.rechecks_cheaply() && !launches.next(launch);
+  bool is_cheap = true;
+  int writers = 0;
+  foresee(with_upstream(problem, kForeseen, DType::kFloat32), gradients, appetite(problem),
+          [&](Launch& launch) {
+            is_cheap &= launch.rechecks_cheaply;
+            writers += !launch.finds_statistics();
+          });
+  return is_cheap && writers == 1;  // Gradients that take several launches would take them in both passes.
 }
 
 GpuBackend::Kernel* GpuBackend::find(const KernelKind& kind) {
@@ -82,12 +97,11 @@ GpuBackend::Kernel* GpuBackend::find(const KernelKind& kind) {
 void GpuBackend::load(const Pass& pass, Appetite appetite) {
   std::vector<KernelKind> kinds;
   const auto add = [&](const Problem& problem, const Outputs& outputs) {
-    Launch launch{};
-    for (Launches launches(problem, outputs, appetite, NAN); launches.next(launch);) {
+    foresee(problem, outputs, appetite, [&](Launch& launch) {
       const auto is_same = [&](const KernelKind& other) { return bytes_of(other) == bytes_of(launch.kind); };
       if (!find(launch.kind) && std::none_of(kinds.begin(), kinds.end(), is_same))
         kinds.push_back(launch.kind);
-    }
+    });
   };
   add(pass.problem, pass.outputs);
   if (pass.differentiated && pass.problem.reduction != Reduction::kNone) {
@@ -127,7 +141,7 @@ py::object GpuBackend::attach_workspace(Launch& launch, uintptr_t stream) {
   }
   const int64_t own_tickets = scratch ? 0 : divide_up(launch.tickets, 2);  // In doubles.
   py::object workspace = kernels_.attr("allocate")(own_tickets + launch.partials, own_tickets);
-  const uint64_t address = workspace.attr("data_ptr")().cast<uint64_t>();
+  const uint64_t address = address_of(workspace);
   launch.place_workspace(scratch ? scratch->tickets : address, address + own_tickets * sizeof(double));
   return workspace;
 }
@@ -145,18 +159,24 @@ int32_t GpuBackend::run(const Pass& pass) {
   const Driver::Current current(driver_ ? &*driver_ : nullptr);
   const uintptr_t stream = current_stream();
   const Appetite own = appetite(pass.problem);
-  Launch launch;
-  for (Launches launches(pass.problem, pass.outputs, own, pass.guess); launches.next(launch);) {
+  py::object statistics;  // It lives until the last kernel is in the stream.
+  const auto allocate = [&](int64_t doubles) {
+    statistics = kernels_.attr("allocate")(doubles, 0);
+    return reinterpret_cast<char*>(address_of(statistics));
+  };
+  for_each_launch(pass.problem, pass.outputs, own, pass.guess, allocate, [&](Launch& launch) {
+    // Calls that want different gradients may share their statistics' kernels.
+    const uint32_t differentiated = launch.finds_statistics() ? 0 : pass.differentiated;
     Kernel* kernel = find(launch.kind);
-    if (!kernel || (pass.differentiated && kernel->prepared != pass.differentiated)) {
+    if (!kernel || (differentiated && kernel->prepared != differentiated)) {
       load(pass, own);
-      (kernel = find(launch.kind))->prepared = pass.differentiated;
+      (kernel = find(launch.kind))->prepared = differentiated;
     }
     launch.words[kError] = reinterpret_cast<uintptr_t>(pass.error);
     launch.words[kSeen] = reinterpret_cast<uintptr_t>(pass.seen);
     const py::object workspace = attach_workspace(launch, stream);
     start(*kernel, launch, stream);
-  }
+  });
   return 0;
 }
 

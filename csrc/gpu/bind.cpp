@@ -1,6 +1,8 @@
 #include <pybind11/stl.h>
 
 #include "gpu/backend.h"
+#include "gpu/source.h"
+#include "gpu/steps.h"
 
 namespace py = pybind11;
 
@@ -14,8 +16,8 @@ py::dict word_places() {
                   "block_columns"_a = +kBlockColumns, "row_blocks"_a = +kRowBlocks,
                   "column_blocks"_a = +kColumnBlocks, "width_bits"_a = +kWidthBits,
                   "gradient_scale"_a = +kGradientScale, "loss_scale"_a = +kLossScale, "error"_a = +kError,
-                  "tickets"_a = +kTickets, "guess"_a = +kGuess, "seen"_a = +kSeen,
-                  "upstreams"_a = +kUpstreams, "blocks_each"_a = +kBlocksEach,
+                  "own_family"_a = +kOwnFamilyNumber, "tickets"_a = +kTickets, "guess"_a = +kGuess,
+                  "seen"_a = +kSeen, "upstreams"_a = +kUpstreams, "blocks_each"_a = +kBlocksEach,
                   "upstreams_each"_a = +kUpstreamsEach, "options"_a = +kOptions, "floors"_a = +kFloors);
 }
 
@@ -43,12 +45,17 @@ const char* name_of(Constant constant) {
 }
 
 const char* name_of(Walk walk) {
-  return walk == kFlat ? "flat" : walk == kAlongRows ? "along rows" : "down columns";
+  constexpr const char* kNames[] = {"flat", "along rows", "down columns", "whole rows"};
+  return kNames[walk];
 }
 
 void bind_formula(py::module_& module) {
   py::class_<FormulaKind>(module, "FormulaKind")
       .def_readonly("family", &FormulaKind::family)
+      .def_property_readonly("parameters",
+                             [](const FormulaKind& formula) { return formula.slots.parameters; })
+      .def_property_readonly("statistics",
+                             [](const FormulaKind& formula) { return formula.slots.statistics; })
       .def_property_readonly("constant", [](const FormulaKind& formula) { return name_of(formula.constant); })
       .def_property_readonly("links",
                              [](const FormulaKind& formula) {
@@ -62,13 +69,15 @@ void bind_formula(py::module_& module) {
       .def_readonly("positive_options", &FormulaKind::positive_options)
       .def_readonly("ignore_nan", &FormulaKind::ignore_nan)
       .def_readonly("sources", &FormulaKind::sources)
-      .def_readonly("outputs", &FormulaKind::outputs);
+      .def_readonly("outputs", &FormulaKind::outputs)
+      .def_readonly("maxima", &FormulaKind::maxima);
 }
 
 void bind_access(py::module_& module) {
   py::class_<Access>(module, "Access")
       .def_readonly("data", &Access::data)
       .def_readonly("is_number", &Access::is_number)
+      .def_readonly("is_position", &Access::is_position)
       .def_property_readonly("dtype", [](const Access& access) { return name_of(access.dtype); })
       .def_readonly("size", &Access::size)
       .def_readonly("row_axes", &Access::row_axes)
@@ -79,7 +88,39 @@ void bind_access(py::module_& module) {
       .def_readonly("part", &Access::part)
       .def_readonly("parts", &Access::parts)
       .def_property_readonly("sum", [](const Access& access) { return name_of(access.sum); })
+      .def_readonly("is_maximum", &Access::is_maximum)
       .def_readonly("partials", &Access::partials);
+}
+
+template <class T>
+py::bytes as_bytes(const T& record) {
+  return {reinterpret_cast<const char*>(&record), sizeof record};
+}
+
+struct NamedPass : KernelPass {
+  NamedPass(const KernelPass& pass, const KernelKind& kind) : KernelPass(pass) {
+    for (const Step& step : steps) names.push_back(gpu::name_of(step, kind));
+    for (const Step& step : added) added_names.push_back(gpu::name_of(step, kind));
+  }
+
+  std::vector<std::string> names, added_names;
+};
+
+std::vector<NamedPass> named_passes(const KernelKind& kind) {
+  std::vector<NamedPass> passes;
+  for (const KernelPass& pass : passes_of(kind)) passes.emplace_back(pass, kind);
+  return passes;
+}
+
+void bind_pass(py::module_& module) {
+  py::class_<NamedPass>(module, "KernelPass")
+      .def_readonly("outputs", &NamedPass::outputs)
+      .def_readonly("steps", &NamedPass::steps)
+      .def_readonly("names", &NamedPass::names)
+      .def_readonly("added", &NamedPass::added)
+      .def_readonly("added_names", &NamedPass::added_names)
+      .def_readonly("hoisted", &NamedPass::hoisted)
+      .def("__bytes__", [](const NamedPass& pass) { return as_bytes<KernelPass>(pass); });
 }
 
 std::vector<Access> operands(const KernelKind& kind, int begin, int end) {
@@ -94,6 +135,7 @@ void bind(py::module_& module) {
   module.attr("WORDS") = word_places();
   bind_formula(module);
   bind_access(module);
+  bind_pass(module);
   py::class_<KernelKind>(module, "KernelKind")
       .def_property_readonly("family", [](const KernelKind& kind) { return kind.formula.family; })
       .def_readonly("formula", &KernelKind::formula)
@@ -102,6 +144,10 @@ void bind(py::module_& module) {
       .def_property_readonly("walk", [](const KernelKind& kind) { return name_of(Walk(kind.walk)); })
       .def_readonly("pack", &KernelKind::pack)
       .def_readonly("piece", &KernelKind::piece)
+      .def_readonly("row_threads", &KernelKind::row_threads)
+      .def_readonly("holds_row", &KernelKind::holds_row)
+      .def_readonly("across", &KernelKind::across)
+      .def_property_readonly("passes", named_passes)
       .def_readonly("words", &KernelKind::words)
       .def_readonly("upstream_values", &KernelKind::upstream_values)
       .def_property_readonly("sources",
@@ -109,9 +155,7 @@ void bind(py::module_& module) {
       .def_property_readonly(
           "outputs",
           [](const KernelKind& kind) { return operands(kind, kind.output_operand(0), kind.operand_count()); })
-      .def(
-          "__bytes__",
-          [](const KernelKind& kind) { return py::bytes(reinterpret_cast<const char*>(&kind), sizeof kind); })
+      .def("__bytes__", as_bytes<KernelKind>)
       .def("name", &kernel_name)
       .def("definition", &kernel_definition);
 }

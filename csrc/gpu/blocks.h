@@ -13,8 +13,17 @@ constexpr int64_t kMostBlocks = 8192;
 // One for totals, and one for each band and each strip that has several blocks.
 constexpr int64_t kMostTickets = 2 * kMostBlocks;
 
+// How a compiler's kernels like their work.
+struct Appetite {
+  int64_t threads;
+  int64_t steps;        // The fewest that pay for a block's start and end.
+  int64_t widest_pack;  // A long formula has registers for fewer elements.
+  int64_t row_pack;  // The most float32 elements of a row that a thread holds. 0 if it takes no whole rows.
+  bool in_tiles;     // In whole rows too, a pack is a power of two and a row is whole pieces long.
+};
+
 // What one step of a block takes, and how many steps a block should have at least.
-struct Step {
+struct Pace {
   int64_t threads, per_block, pack, piece;
 };
 
@@ -32,6 +41,13 @@ struct Blocks {
   }
 };
 
-Blocks cut(const Matrices& matrices, const Matrix& matrix, Step step);
+inline int64_t power_of_two_below(int64_t a) { return a <= 1 ? 1 : int64_t(1) << (63 - __builtin_clzll(a)); }
+
+// 16 bytes of the narrowest parameter, or of the narrowest tensor if all parameters are numbers.
+int64_t choose_pack(const Problem& problem, Appetite appetite);
+
+int64_t wanted_blocks(const Matrix& matrix, Pace pace);
+
+Blocks cut(const Matrices& matrices, const Matrix& matrix, Pace pace);
 
 }  // namespace fusednll::gpu

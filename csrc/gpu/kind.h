@@ -21,26 +21,31 @@ enum Word : int {
   kBlockColumns,
   kRowBlocks,
   kColumnBlocks,
-  kWidthBits,      // A block's threads stand in rows of 2^this.
-  kGradientScale,  // In the compute type, as are floors, options and operands that are numbers.
-  kLossScale,      // A double, for the finished sums.
-  kError,          // Host memory, or null.
-  kTickets,        // Zeroed counters: one for totals, then one for each band of rows and each strip.
-  kGuess,          // A double.
-  kSeen,           // Host memory, or null.
-  kUpstreams,      // How many values the upstream gradient has.
-  kBlocksEach,     // How many of the matrix's blocks one of the GPU's takes, in a recheck.
-  kUpstreamsEach,  // How many upstream values are theirs alone. 0 if all concern every block.
+  kWidthBits,        // A block's threads stand in rows of 2^this.
+  kGradientScale,    // In the compute type, as are floors, options and operands that are numbers.
+  kLossScale,        // A double, for the finished sums.
+  kError,            // Host memory, or null.
+  kOwnFamilyNumber,  // Of a family that was defined at run time, for its errors.
+  kTickets,          // Zeroed counters: one for totals, then one for each band of rows and each strip.
+  kGuess,            // A double.
+  kSeen,             // Host memory, or null.
+  kUpstreams,        // How many values the upstream gradient has.
+  kBlocksEach,       // How many of the matrix's blocks one of the GPU's takes, in a recheck.
+  kUpstreamsEach,    // How many upstream values are theirs alone. 0 if all concern every block.
   kOptions,
   kFloors = kOptions + kMaxOptions,
 };
 
 // How a block goes through its elements.
 enum Walk : int32_t {
-  kFlat,        // There is one row.
-  kAlongRows,   // Each row of threads takes one row of the matrix after another.
-  kDownColumns  // Each thread keeps its columns, and their sums.
+  kFlat,         // There is one row.
+  kAlongRows,    // Each row of threads takes one row of the matrix after another.
+  kDownColumns,  // Each thread keeps its columns, and their sums.
+  kWholeRows     // The matrix's rows are a row program's, and a block takes each through all its passes.
 };
+
+// In a kernel's steps, for a family whose number differs from one process to the next.
+constexpr int32_t kOwnFamily = -1;
 
 constexpr int32_t kAnySpacing = -1;
 constexpr int kMaxInterleaved = 4;
@@ -53,6 +58,7 @@ constexpr int kMaxInterleaved = 4;
 struct Access {
   int32_t data;  // The word with its pointer or number. 0 if there is no such operand.
   int32_t is_number;
+  int32_t is_position;  // In a row program's row: the offset itself, from a null pointer, in bytes.
   DType dtype;
   int32_t size;  // Of an element, in bytes.
   int32_t row_axes, column_axes;
@@ -64,8 +70,9 @@ struct Access {
   // Of an interleaved head, `data` points at the first part. This is part `part`, and `parts` has each part's
   // slot or output in a byte.
   int32_t part, parts;
-  Sum sum;           // A summed output's columns are its results.
-  int32_t partials;  // The word with the pointer to its blocks' partial sums.
+  Sum sum;             // A summed output's columns are its results.
+  int32_t is_maximum;  // In the place of the sum.
+  int32_t partials;    // The word with the pointer to its blocks' partial sums.
 };
 
 struct KernelKind {
@@ -76,6 +83,11 @@ struct KernelKind {
   // A thread takes a pack of elements in one step, in pieces of neighbours. A piece is the whole pack unless
   // a parameter's own runs are shorter. Then neighbouring threads take neighbouring pieces, which coalesces.
   int32_t pack, piece;
+  // These three are for whole rows.
+  int32_t row_threads;  // How many share a row.
+  int32_t
+      holds_row;   // They take it in one step, of which a thread's last piece may lie beyond the row's end.
+  int32_t across;  // Neighbouring threads take neighbouring rows, which is how those lie in memory.
   int32_t words;
   // In a reduced loss's backward: the upstream gradient again, with its values as columns.
   Access upstream_values;
@@ -95,10 +107,6 @@ struct KernelKind {
   }
   FUSEDNLL_INLINE constexpr int output_operand(int output) const { return formula.slots.count() + output; }
   FUSEDNLL_INLINE constexpr int operand_count() const { return output_operand(formula.slots.outputs()); }
-};
-
-struct KindIntegers {
-  int32_t values[sizeof(KernelKind) / sizeof(int32_t)];
 };
 
 // The most that one instruction moves of a run of `bytes`, which is also the alignment that the run needs.

@@ -1,24 +1,12 @@
 #include "gpu/launch.h"
 
 #include <algorithm>
-#include <cstdio>
 
 #include "gpu/operands.h"
+#include "gpu/steps.h"
 
 namespace fusednll::gpu {
 namespace {
-
-// 16 bytes of the narrowest parameter, or of the narrowest tensor if all parameters are numbers.
-int64_t choose_pack(const Problem& problem, Appetite appetite) {
-  if (problem.in_double) return 2;
-  const Slots slots = problem.formula.slots;
-  int narrowest = 0;
-  for (int slot = 0; slot < slots.spanning() && !(narrowest && slot == slots.parameters); ++slot) {
-    const Strided& source = problem.sources[slot];
-    if (source.data) narrowest = std::min(size_of(source.dtype), narrowest ? narrowest : 4);
-  }
-  return std::clamp<int64_t>(16 / (narrowest ? narrowest : 4), 4, appetite.widest_pack);
-}
 
 int64_t extent(const Strided& tensor) {
   int64_t extent = 0;
@@ -44,19 +32,21 @@ bool needs_wide_indices(const Problem& problem, const Outputs& outputs) {
 }  // namespace
 
 // Row and column sums share a launch whenever strips of a whole step keep the workspace near its budget.
-Launches::Launches(const Problem& problem, const Outputs& outputs, Appetite appetite, double guess)
+Launches::Launches(const Problem& problem, const Outputs& outputs, Appetite appetite, double guess,
+                   const WholeRows* rows)
     : problem_(problem),
       outputs_(outputs),
       guess_(guess),
+      rows_(rows),
       pack_(choose_pack(problem, appetite)),
-      step_{appetite.threads, appetite.steps},
-      matrices_(problem, outputs.wanted, 2 * step_.threads * pack_, problem.spanned) {
+      pace_{appetite.threads, appetite.steps},
+      matrices_(problem, outputs.wanted, 2 * pace_.threads * pack_, problem.spanned) {
   matrices_.join_elementwise_outputs();
 }
 
 // The parameters decide, since their gradients are laid out like them and scattered stores cost the most.
 int64_t Launches::choose_piece(const Matrix& matrix) const {
-  int64_t piece = step_.pack;
+  int64_t piece = pace_.pack;
   if (matrix.column_sums) piece = std::min(piece, matrix.columns & -matrix.columns);
   for (int slot = 0; slot < problem_.formula.slots.parameters; ++slot) {
     if (!problem_.sources[slot].data || matrices_.sum_of(gradient_of(slot)) != Sum::kNone) continue;
@@ -68,13 +58,28 @@ int64_t Launches::choose_piece(const Matrix& matrix) const {
   return piece;
 }
 
-bool Launches::next(Launch& launch) {
-  Matrix matrix;
+bool Launches::next_matrix(Matrix& matrix, Blocks& blocks) {
+  if (rows_) {
+    matrix = rows_->matrix, matrix.outputs = outputs_.wanted, blocks = rows_->blocks;
+    pace_.pack = rows_->pack, pace_.piece = rows_->piece;
+    return matrix.outputs && !std::exchange(has_taken_rows_, true);
+  }
   if (!matrices_.next(matrix)) return false;
   // A thread that keeps columns has no use for more elements than there are.
-  step_.pack = matrix.column_sums && matrix.columns <= 4 ? std::min<int64_t>(pack_, 4) : pack_;
-  step_.piece = choose_piece(matrix);
-  const Blocks blocks = cut(matrices_, matrix, step_);
+  pace_.pack = matrix.column_sums && matrix.columns <= 4 ? std::min<int64_t>(pack_, 4) : pack_;
+  pace_.piece = choose_piece(matrix);
+  blocks = cut(matrices_, matrix, pace_);
+  return true;
+}
+
+Sum Launches::sum_of(int output) const {
+  return rows_ ? sum_in_whole_rows(problem_, output).value() : matrices_.sum_of(output);
+}
+
+bool Launches::next(Launch& launch) {
+  Matrix matrix;
+  Blocks blocks;
+  if (!next_matrix(matrix, blocks)) return false;
   const Formula& formula = problem_.formula;
   const Slots slots = formula.slots;
 
@@ -84,7 +89,9 @@ bool Launches::next(Launch& launch) {
   kind.formula.sources &= ~(1u << slots.upstream());
   kind.formula.sources |= uint32_t(kind.formula.wants_gradients()) << slots.upstream();
   kind.in_double = problem_.in_double, kind.wide_indices = needs_wide_indices(problem_, outputs_);
-  kind.walk = blocks.walk, kind.pack = step_.pack, kind.piece = step_.piece;
+  kind.walk = blocks.walk, kind.pack = pace_.pack, kind.piece = pace_.piece;
+  kind.row_threads = rows_ ? 1 << blocks.width_bits : 0;
+  kind.holds_row = rows_ && rows_->are_held, kind.across = rows_ && rows_->are_across;
   kind.words = kFloors + slots.parameters;
   kind.upstream_values = {};
   std::fill_n(kind.operands, kind.operand_count(), Access{});
@@ -97,10 +104,11 @@ bool Launches::next(Launch& launch) {
   words[kWidthBits] = blocks.width_bits;
   words[kGradientScale] = number_word(mean_scale(problem_), kind.in_double);
   words[kLossScale] = number_word(mean_scale(problem_), true);
+  words[kOwnFamilyNumber] = own_family(problem_.program, formula.family);
   for (int i = 0; i < kMaxOptions; ++i) words[kOptions + i] = number_word(formula.options[i], kind.in_double);
   for (int i = 0; i < slots.parameters; ++i)
     words[kFloors + i] = number_word(formula.floors[i], kind.in_double || formula.has_small_floor(i));
-  launch.blocks = blocks.count(), launch.tickets = launch.partials = 0;
+  launch.blocks = blocks.count(), launch.tickets = launch.partials = 0, launch.rechecks_cheaply = true;
 
   // Forward prepares a reduced loss's backward, and cannot know how the upstream gradient will lie.
   const bool is_reduced = problem_.reduction != Reduction::kNone;
@@ -109,14 +117,19 @@ bool Launches::next(Launch& launch) {
   for (int slot = 0; slot < slots.count(); ++slot) {
     const Strided& source = problem_.sources[slot];
     if (!kind.formula.has(slot)) continue;
-    if (!source.data) writer.add_number(kind.operands[slot], source.value);
-    if (source.data) writer.add_elementwise(slot, source, slot == slots.upstream() ? kept : 0);
+    if (slot == slots.position()) {
+      writer.add_position(slot, source);
+    } else if (source.data) {
+      writer.add_elementwise(slot, source, slot == slots.upstream() ? kept : 0);
+    } else {
+      writer.add_number(kind.operands[slot], source.value);
+    }
   }
   writer.settle_runs(0, slots.count());
 
   for (int output = 0; output < slots.outputs(); ++output) {
     if (!kind.formula.wants(output)) continue;
-    const Sum sum = matrices_.sum_of(output);
+    const Sum sum = sum_of(output);
     if (sum == Sum::kNone) {
       writer.add_elementwise(kind.output_operand(output), outputs_.tensors[output]);
       continue;
@@ -124,7 +137,7 @@ bool Launches::next(Launch& launch) {
     const Dims dims = sum == Sum::kPerRow ? matrix.row_dims : sum == Sum::kPerColumn ? matrix.column_dims : 0;
     Access& access = kind.operands[kind.output_operand(output)];
     writer.add_vector(access, outputs_.tensors[output], dims);
-    access.sum = sum;
+    access.sum = sum, access.is_maximum = formula.is_maximum(output);
     words[access.partials = kind.words++] = launch.partials * sizeof(double);
     if (blocks.parts(sum) > 1) launch.partials += blocks.parts(sum) * count(problem_, dims);
   }
@@ -151,13 +164,14 @@ void Launches::add_recheck(const Matrix& matrix, const Blocks& blocks, Launch& l
   int64_t own = kept == matrix.row_dims && blocks.column_blocks == 1   ? blocks.block_rows
                 : kept == matrix.column_dims && blocks.row_blocks == 1 ? blocks.block_columns
                                                                        : 0;
-  if (launch.partials) own = 0;
+  // Any block of a later launch may need a statistic.
+  if (launch.partials || launch.finds_statistics()) own = 0;
 
   // Enough thread blocks to recompute at a fair speed, but not so many that reading the upstream values
   // shows.
   const int64_t affordable = own ? kBusyBlocks : problem_.elements / upstreams / 4;
   const int64_t started = std::clamp(affordable, kBusyBlocks / 8, kBusyBlocks / 2);
-  rechecks_cheaply_ = affordable >= started || upstreams <= kFewUpstreams;
+  launch.rechecks_cheaply = affordable >= started || upstreams <= kFewUpstreams;
 
   // With no guess, the first block only takes a look for the next one.
   const bool has_guess = guess_ == guess_;
@@ -174,25 +188,6 @@ void Launch::place_workspace(uint64_t tickets_address, uint64_t partials_address
   for (int operand = kind.output_operand(0); operand < kind.operand_count(); ++operand) {
     if (kind.operands[operand].partials) words[kind.operands[operand].partials] += partials_address;
   }
-}
-
-std::string kernel_name(const KernelKind& kind, const std::string& family) {
-  uint64_t hash = 0xcbf29ce484222325;  // FNV-1a, which unlike std::hash is the same in every build.
-  for (const unsigned char byte : bytes_of(kind)) hash = (hash ^ byte) * 0x100000001b3;
-  char digits[17];
-  std::snprintf(digits, sizeof digits, "%016llx", static_cast<unsigned long long>(hash));
-  return "fusednll_" + family + "_" + digits;
-}
-
-std::string kernel_definition(const KernelKind& kind, const std::string& family) {
-  std::string text = "FUSEDNLL_KERNEL(" + kernel_name(kind, family) + ", " + family;
-  const std::string_view bytes = bytes_of(kind);
-  for (size_t byte = 0; byte < bytes.size(); byte += sizeof(int32_t)) {
-    int32_t value;
-    std::memcpy(&value, bytes.data() + byte, sizeof value);
-    text += ", " + std::to_string(value);
-  }
-  return text + ")";
 }
 
 }  // namespace fusednll::gpu

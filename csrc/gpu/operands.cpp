@@ -70,8 +70,10 @@ void OperandWriter::add_elementwise(int operand, const Strided& tensor, Dims apa
   access.row_axes = merge_axes(problem_, tensor, {matrix_.row_dims}, rows, apart);
   access.column_axes = merge_axes(problem_, tensor, {matrix_.column_dims}, columns, apart);
   if (access.column_axes > 0) {
-    const bool is_known =
-        !(apart && apart >> innermost(problem_) & 1) && columns[0].stride <= kMaxInterleaved;
+    const int* const order = problem_.order;
+    const int first =
+        *std::find_if(order, order + problem_.rank, [&](int dim) { return matrix_.column_dims >> dim & 1; });
+    const bool is_known = !(apart >> first & 1) && columns[0].stride <= kMaxInterleaved;
     access.spacing = is_known ? columns[0].stride : kAnySpacing;
     if (is_known) {
       const int rank = merge_axes(problem_, tensor, {matrix_.column_dims, matrix_.row_dims}, all, apart);
@@ -84,6 +86,12 @@ void OperandWriter::add_elementwise(int operand, const Strided& tensor, Dims apa
   } else if (access.row_axes + access.column_axes > 0) {
     add_axes(access, rows, columns);
   }
+}
+
+void OperandWriter::add_position(int slot, Strided position) {
+  position.dtype = DType::kUInt8;
+  add_elementwise(slot, position);
+  kind_.operands[slot].is_position = true;
 }
 
 void OperandWriter::add_vector(Access& access, const Strided& tensor, Dims dims, Dims apart) {

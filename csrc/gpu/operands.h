@@ -21,6 +21,8 @@ class OperandWriter {
   // A tensor with a value for each element. Its kind does not depend on its strides along `apart`.
   void add_elementwise(int operand, const Strided& tensor, Dims apart = 0);
 
+  void add_position(int slot, Strided position);
+
   // A tensor with a value for each index along `dims`.
   void add_vector(Access& access, const Strided& tensor, Dims dims, Dims apart = 0);
 

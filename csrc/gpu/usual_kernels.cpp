@@ -5,6 +5,7 @@
 
 #include "families/all.h"
 #include "gpu/launch.h"
+#include "gpu/source.h"
 
 namespace fusednll::gpu {
 namespace {
@@ -21,8 +22,7 @@ constexpr Dtypes kDtypes[] = {{DType::kFloat32, DType::kFloat32},
                               {DType::kFloat16, DType::kFloat32}};
 
 // The mean of contiguous tensors under default options: the loss alone, one pass, and backward.
-void write_kernels(std::ostream& file, int family, const std::string& name, Slots slots,
-                   uint32_t positive_options, Dtypes dtypes) {
+void write_kernels(std::ostream& file, int family, Slots slots, uint32_t positive_options, Dtypes dtypes) {
   constexpr int64_t kElements = 1 << 20;
   Problem problem{};
   problem.formula.family = family, problem.formula.slots = slots;
@@ -45,7 +45,7 @@ void write_kernels(std::ostream& file, int family, const std::string& name, Slot
     if (wanted == gradients) problem.sources[slots.upstream()] = outputs.tensors[kLoss];
     Launch launch;
     Launches(problem, outputs, {kThreads, /*steps=*/8, /*widest_pack=*/8}, NAN).next(launch);
-    file << kernel_definition(launch.kind, name) << "\n";
+    file << kernel_definition(launch.kind) << "\n";
   }
 }
 
@@ -64,7 +64,7 @@ int main(int, char** arguments) {
     file << "#include \"families/" << name << ".h\"\n";
     const uint32_t has_eps = name == "gaussian_nll";
     for (const gpu::Dtypes dtypes : gpu::kDtypes)
-      gpu::write_kernels(file, own, name, {family.kParameters}, has_eps, dtypes);
+      gpu::write_kernels(file, own, {family.kParameters}, has_eps, dtypes);
   });
   return file.flush().good() ? 0 : 1;
 }

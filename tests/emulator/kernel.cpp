@@ -1,9 +1,11 @@
-// The CUDA kernel's source for CPU tensors, compiled once, with its kind read at run time.
+// The CUDA kernel's source for CPU tensors, compiled once, with its kind and steps read at run time.
 #include "cuda/kernel.cuh"
 
 #include <mutex>
 
 #include "families/all.h"
+#include "gpu/steps.h"
+#include "stages/all.h"
 
 namespace fusednll::cuda {
 namespace {
@@ -64,40 +66,89 @@ AnyRun run_of(const AnyAccess& access) {
 }
 
 const gpu::KernelKind* kind;
+const gpu::KernelPass *first_pass, *final_pass;
+
+template <class R, class Detours>
+int32_t run_steps(const Step* begin, const Step* end, Words words, R& registers, Detours detours) {
+  const Setting setting{kind->formula, kind->has_guess(), words};
+  int32_t error = 0;
+  for (const Step* step = begin; step < end; ++step) {
+    if (step->kind == StepKind::kFamily) {
+      Families::visit(step->formula.family, [&](auto family) {
+        run_family<decltype(family)>(*step, setting, registers, error, detours);
+      });
+    } else {
+      Stages::visit(step->formula.family,
+                    [&](auto stage) { run_stage<decltype(stage)>(*step, setting, registers, detours); });
+    }
+  }
+  return error;
+}
+
+struct AnyPass {
+  const gpu::KernelPass* pass;
+
+  const Step* first_moving() const { return pass->added.begin() + pass->hoisted; }
+
+  template <class R>
+  void run_hoisted(Words words, R& registers, bool& needs_care) const {
+    run_steps(pass->added.begin(), first_moving(), words, registers, NoteDetours{needs_care});
+  }
+  template <class R>
+  void run_moving(Words words, R& registers, bool& needs_care) const {
+    run_steps(first_moving(), pass->added.end(), words, registers, NoteDetours{needs_care});
+  }
+  template <class R>
+  int32_t run_all(Words words, R& registers) const {
+    return run_steps(pass->steps.begin(), pass->steps.end(), words, registers, TakeDetours{});
+  }
+
+  template <class Visitor>
+  void for_each_hoisted_result(Visitor visitor) const {
+    for (const Step* step = pass->added.begin(); step < first_moving(); ++step) {
+      for (const int32_t number : step->results) {
+        if (number != kNoRegister) visitor(number);
+      }
+    }
+  }
+  template <class Visitor>
+  void for_each_yield(Visitor visitor) const {
+    for (uint32_t left = pass->outputs; left; left &= left - 1)
+      visitor(__builtin_ctz(left), pass->steps.outputs[__builtin_ctz(left)]);
+  }
+};
 
 struct AnyKind {
-  static constexpr int kSlots = kMaxSlots, kOutputs = kMaxOutputs;
-  static inline int piece, walk, counts_mask;
+  static constexpr int kSlots = kMaxSlots, kOutputs = kMaxOutputs, kRegisters = kMaxRegisters;
+  static inline int pack, piece, walk, row_threads, holds_row, across, counts_mask;
+
+  static void read() {
+    pack = kind->pack, piece = kind->piece, walk = kind->walk, counts_mask = kind->counts_mask();
+    row_threads = kind->row_threads, holds_row = kind->holds_row, across = kind->across;
+  }
 
   static AnyAccess upstream_values() { return {kind->upstream_values}; }
+  static Slots slots() { return kind->formula.slots; }
+  static Fold fold(int output) { return {kind->formula.is_maximum(output)}; }
 
   template <class Visitor>
   static void for_each_source(Visitor visitor) {
-    visit_operands(0, kind->formula.slots.count(), visitor);
+    visit_operands(0, slots().count(), visitor);
   }
   template <class Visitor>
   static void for_each_output(Visitor visitor) {
-    visit_operands(kind->output_operand(0), kind->formula.slots.outputs(), visitor);
+    visit_operands(kind->output_operand(0), slots().outputs(), visitor);
   }
 
-  template <class Index, class T>
-  static void link(Arguments<Index> arguments, int slot, Source<T>& source) {
-    Families::visit(kind->formula.family, [&](auto family) {
-      using F = decltype(family);
-      apply_link<F>(read_formula<F, T>(kind->formula, arguments), slot, source);
-    });
+  template <class Visitor>
+  static void for_each_earlier_pass(Visitor visitor) {
+    for (const gpu::KernelPass* pass = first_pass; pass < final_pass; ++pass) visitor(AnyPass{pass});
   }
+  static AnyPass last_pass() { return {final_pass}; }
 
-  template <class Index, class T, class Detours>
-  static int32_t evaluate(Arguments<Index> arguments, Source<T>* sources, T* results, Detours detours) {
-    int32_t error;
-    Families::visit(kind->formula.family, [&](auto family) {
-      using F = decltype(family);
-      error = run_formula<F>(read_formula<F, T>(kind->formula, arguments),
-                             arguments.template number<T>(gpu::kGradientScale), kind->has_guess(), sources,
-                             results, detours);
-    });
-    return error;
+  template <class T>
+  static void link(Words words, int slot, Source<T>& source) {
+    apply_link(kind->formula, words, slot, source);
   }
 
   template <class Visitor>
@@ -115,22 +166,26 @@ struct Emulated : AnyKind {
   static constexpr int kPack = N;
 };
 
+// In whole rows a pack may have any size. The elements beyond it repeat the first, as those beyond a row's
+// end do.
 template <class Index>
 auto choose_kernel() {
-  if (kind->in_double) return run_kernel<Emulated<double, Index, 2>>;
-  if (kind->pack == 4) return run_kernel<Emulated<float, Index, 4>>;
-  return kind->pack == 8 ? run_kernel<Emulated<float, Index, 8>> : run_kernel<Emulated<float, Index, 16>>;
+  if (kind->in_double)
+    return kind->pack <= 2 ? run_kernel<Emulated<double, Index, 2>> : run_kernel<Emulated<double, Index, 8>>;
+  if (kind->pack <= 4) return run_kernel<Emulated<float, Index, 4>>;
+  return kind->pack <= 8 ? run_kernel<Emulated<float, Index, 8>> : run_kernel<Emulated<float, Index, 16>>;
 }
 
 }  // namespace
 
 // Launches from several threads take turns.
 extern "C" __attribute__((visibility("default"))) void emulate(const gpu::KernelKind* launched,
+                                                               const gpu::KernelPass* passes, int pass_count,
                                                                int64_t blocks, const uint64_t* words) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
-  kind = launched, AnyKind::piece = kind->piece, AnyKind::walk = kind->walk;
-  AnyKind::counts_mask = kind->counts_mask();
+  kind = launched, first_pass = passes, final_pass = passes + pass_count - 1;
+  AnyKind::read();
   const auto kernel = kind->wide_indices ? choose_kernel<uint64_t>() : choose_kernel<uint32_t>();
   emulator::launch(blocks, [&] { kernel(words); });
 }

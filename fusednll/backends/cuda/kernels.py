@@ -8,7 +8,8 @@ import torch
 from fusednll import _native
 from fusednll.backends.cuda import nvrtc
 from fusednll.backends.gpu.driver import Driver, DriverError
-from fusednll.backends.gpu.kernels import Kernels, family_of, side_by_side
+from fusednll.backends.gpu.kernels import Kernels, side_by_side
+from fusednll.programs.builder import StepKind
 
 PRECOMPILED = nvrtc.HEADERS.with_name("usual")  # A cubin for each architecture, if the build found nvcc.
 _OLDEST_ARCHITECTURE = 70  # CUDA 12's NVRTC knows older ones, which have no __grid_constant__.
@@ -23,17 +24,23 @@ def best_fit(architectures: Iterable[int], gpu: int) -> int | None:
     return max((each for each in architectures if gpu // 10 * 10 <= each <= gpu), default=None)
 
 
-def name_of(kind: _native.KernelKind) -> str:
-    return kind.name(family_of(kind.family).name)
+def family_header(name: str) -> str:
+    """The source that declares `fusednll::families::<name>`."""
+    return f'#include "families/{name}.h"'
 
 
 def source_of(kind: _native.KernelKind) -> str:
-    family = family_of(kind.family).name
-    return f'#include "cuda/kernel.cuh"\n#include "families/{family}.h"\n{kind.definition(family)}\n'
+    steps = [pair for each in kind.passes for pair in zip(each.steps.steps, each.names, strict=True)]
+    families = sorted({name for step, name in steps if step.kind == StepKind.FAMILY})
+    stages = ['#include "stages/all.h"'] if any(step.kind == StepKind.STAGE for step, _ in steps) else []
+    return "\n".join(
+        ['#include "cuda/kernel.cuh"', *map(family_header, families), *stages, kind.definition(), ""]
+    )
 
 
 class CudaKernels(Kernels):
     driver: Driver
+    whole_rows = True
 
     def __init__(self, device: torch.device, driver: Driver) -> None:
         super().__init__(device, driver)
@@ -50,11 +57,11 @@ class CudaKernels(Kernels):
         cubins = iter(side_by_side(functools.partial(nvrtc.cubin, architecture=self._architecture), sources))
         modules = [module or self.driver.load_module(next(cubins)) for module in usual]
         return [
-            self.driver.function(module, name_of(kind)) for module, kind in zip(modules, kinds, strict=True)
+            self.driver.function(module, kind.name()) for module, kind in zip(modules, kinds, strict=True)
         ]
 
     def _usual_module(self, kind: _native.KernelKind) -> int | None:
-        return self._precompiled_module if name_of(kind).encode() in self._precompiled else None
+        return self._precompiled_module if kind.name().encode() in self._precompiled else None
 
     @functools.cached_property
     def _precompiled(self) -> bytes:

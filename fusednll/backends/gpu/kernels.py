@@ -17,6 +17,8 @@ Launcher: TypeAlias = Callable[[int, int, tuple[int, ...]], object]
 """Takes the number of blocks, the stream and the kernel's words."""
 
 
+_SHORT_PROGRAMS = ("categorical", "poisson_multinomial")
+
 _Source = TypeVar("_Source")
 _Compiled = TypeVar("_Compiled")
 
@@ -40,6 +42,8 @@ class Kernels(abc.ABC):
 
     threads = 128  # In a block.
     steps = 8  # A thread's start and end cost about a hundred instructions, which this many steps pay for.
+    whole_rows = False  # Its kernels have that walk. Without it, each pass of a row program is a launch.
+    in_tiles = False  # There, a pack must be a power of two and a row whole pieces long.
 
     def __init__(self, device: torch.device, driver: Driver | None) -> None:
         self.device, self.driver = device, driver
@@ -55,7 +59,12 @@ class Kernels(abc.ABC):
         """A block's threads and fewest steps, and the most elements that one thread takes in a step."""
         declared = family_of(family)
         # The formulas that are too long to trace also have no registers for 8 elements.
-        return self.threads, self.steps, 16 if declared.name == "given" else 8 if declared.traceable else 4
+        is_short = declared.traceable or declared.name in _SHORT_PROGRAMS
+        return self.threads, self.steps, 16 if declared.name == "given" else 8 if is_short else 4
+
+    def row_pack(self, family: int) -> int:
+        """The most float32 elements of a whole row that one thread holds."""
+        return 16 if family_of(family).name in _SHORT_PROGRAMS else 8
 
     def allocate(self, doubles: int, zeroed: int) -> torch.Tensor:
         """A workspace whose first `zeroed` values are 0."""
