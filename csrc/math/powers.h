@@ -24,8 +24,8 @@ FUSEDNLL_INLINE V power(V x, V log_x, V e) {
   const V size = exp(select((e == 0) | (log_x == 0), 0, e * log_x));
   V result = size;
   if (any(x < 0)) {
-    const V signed = select(fraction(e) == 0, select(fraction(e / 2) == 0, size, -size), NAN);
-    result = select(x < 0, signed, result);
+    const V of_negative = select(fraction(e) == 0, select(fraction(e / 2) == 0, size, -size), NAN);
+    result = select(x < 0, of_negative, result);
   }
   return result;
 }
