@@ -1,5 +1,6 @@
 """Each example runs at its reduced size, and shows what it says it shows."""
 
+import importlib.util
 import os
 import re
 import subprocess
@@ -28,7 +29,7 @@ def run(tmp_path):
             timeout=600,
         )
         assert result.returncode == 0, result.stderr
-        assert name == "quickstart" or (tmp_path / "results" / f"{name}.png").stat().st_size > 0
+        assert name in ("quickstart", "scvi_vae") or (tmp_path / "results" / f"{name}.png").stat().st_size > 0
         return result.stdout
 
     return run
@@ -69,3 +70,38 @@ def test_large_batch(run):
     output = run("large_batch", *torchrun, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0")
     eager, fused = numbers_after("final NLL", output)
     assert fused == pytest.approx(eager, abs=2e-4)
+
+
+def test_survival(run):
+    output = run("survival")
+    censored, naive = numbers_after("calibration error", output)
+    assert censored < naive
+    censored, naive = numbers_after("age 50 is", output)
+    assert censored > naive
+
+
+def needs(package):
+    is_missing = importlib.util.find_spec(package) is None
+    return pytest.mark.skipif(is_missing, reason=f"needs {package}, which ./run models installs")
+
+
+def assert_same_losses(output):
+    """At each of two batch sizes."""
+    losses = numbers_after(": loss", output)
+    assert len(losses) == len(numbers_after("step", output)) == len(numbers_after("peak", output)) == 4
+    assert losses[1::2] == pytest.approx(losses[::2], rel=1e-4)
+
+
+@needs("scvi")
+def test_scvi_vae(run):
+    output = run("scvi_vae")
+    assert_same_losses(output)
+    stock, fused = numbers_after("negative ELBO", output)
+    assert fused == pytest.approx(stock, rel=1e-3)
+
+
+@needs("gluonts")
+def test_gluonts_forecast(run):
+    output = run("gluonts_forecast")
+    assert_same_losses(output)
+    assert numbers_after("differ by at most", output)[0] < 0.01

@@ -65,13 +65,21 @@ REALS = {
     "hurdle_normal": (fn.ZeroInflated(fn.Normal(ONE, 2), -1), inflated(of(stats.norm(1, 2)), -1)),
     "hurdle_torch_pareto": (fn.ZeroInflated(torchs.Pareto(ONE, 5), 1), inflated(of(stats.pareto(5)), 1)),
     "hurdle_mixture": (fn.ZeroInflated(TWO_NORMALS, 0.3), inflated(TWO_EXACT, 0.3)),
+    "hurdle_beta": (fn.ZeroInflated(fn.Beta(2, 3 * ONE), -1), inflated(of(stats.beta(2, 3)), -1)),
+    "hurdle_censored": (
+        fn.ZeroInflated(fn.Censored(fn.LogNormal(ONE, 0.5), upper=3), -1),
+        inflated(clamped(of(stats.lognorm(0.5, scale=math.e)), -INF, 3), -1),
+    ),
     "affine_laplace": (fn.Affine(fn.Laplace(ONE, 1), 2, 3), of(stats.laplace(5, 3))),
     "mirrored_gamma": (fn.Affine(fn.Gamma(3, ONE), 4, -2), mirrored(of(stats.gamma(3)), 4, 2)),
     "affine_torch_gumbel": (fn.Affine(torchs.Gumbel(ONE, 2), 1, 0.5), of(stats.gumbel_r(1.5, 1))),
     "affine_mixture": (fn.Affine(TWO_NORMALS, 1, -0.5), mirrored(TWO_EXACT, 1, 0.5)),
     "mixture": (TWO_NORMALS, TWO_EXACT),
     "tobit": (fn.Censored(fn.Normal(ONE, 2), lower=0), clamped(of(stats.norm(1, 2)), 0, INF)),
-    "survival": (fn.Censored(fn.Exponential(ONE), upper=0.3), clamped(of(stats.expon()), -INF, 0.3)),
+    "survival": (
+        fn.Censored(fn.Weibull(ONE, 1.5), upper=0.3),
+        clamped(of(stats.weibull_min(1.5)), -INF, 0.3),
+    ),
     "censored_t": (fn.Censored(fn.StudentT(4 * ONE), upper=1), clamped(of(stats.t(4)), -INF, 1)),
     "censored_torch_cauchy": (fn.Censored(torchs.Cauchy(ONE, 1), -2, 9), clamped(of(stats.cauchy(1)), -2, 9)),
     "censored_mixture": (fn.Censored(TWO_NORMALS, -4, 2.2), clamped(TWO_EXACT, -4, 2.2)),
@@ -93,6 +101,10 @@ COUNTS = {
     "inflated_torch_negative_binomial": (
         fn.ZeroInflated(torchs.NegativeBinomial(3 * ONE, 0.75 * ONE), 0.5),
         inflated(of(stats.nbinom(3, 0.25)), 0.5),
+    ),
+    "inflated_bernoulli": (
+        fn.ZeroInflated(fn.Bernoulli(0.8 * ONE), -1),
+        inflated(of(stats.bernoulli(0.8)), -1),
     ),
     "mixture_of_inflated": (
         fn.Mixture(fn.ZeroInflated(fn.Poisson(double([2, 30])), double([1, -1])), LOGITS),
@@ -166,6 +178,19 @@ def test_moments_and_scores_of_counts(name):
     targets = distribution.icdf(double([0.01, 0.4, 0.9])) + double([0, 0.5, 0])
     scores = [((shares - (halves >= y)) ** 2).sum() / 2 for y in targets.tolist()]
     assert fn.crps(distribution, targets, reduction="none").tolist() == pytest.approx(scores, rel=1e-6)
+
+
+# Where components have bounds of their own, the loss takes a target beyond one for a censored one.
+@pytest.mark.parametrize("name", [name for name in OURS if name != "mixture_of_censored"])
+def test_the_loss_describes_the_same_law(name):
+    """It is a probability on an atom, and elsewhere a density."""
+    distribution, exact = CASES[name]
+    y = distribution.icdf(SHARES[1:-1])
+    jump = exact.cdf(y.numpy()) - exact.before(y.numpy())
+    slope = (exact.cdf(y.numpy() + 1e-5) - exact.cdf(y.numpy() - 1e-5)) / 2e-5
+    assert distribution.log_prob(y).exp().numpy() == pytest.approx(
+        np.where(jump > 1e-9, jump, slope), rel=1e-6
+    )
 
 
 def test_the_end_of_a_step_belongs_to_its_count():

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.distributions import Categorical
 from torch.distributions.constraints import Constraint
 
-from fusednll import programs  # noqa: F401  # It composes the family "poisson_multinomial".
 from fusednll.backends.reference import Parameter, widest_dtype
 from fusednll.distributions import supports
 from fusednll.distributions.predictive import HasLaw, Predictive
