@@ -10,7 +10,18 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir
 from benchmarks.floors import FLOORS
 from benchmarks.runner import in_fresh_process, run_suite
 from benchmarks.suite import Options
-from benchmarks.suites import dropins, families, limits, models, scaling, step, sweep, upstream, workloads
+from benchmarks.suites import (
+    dropins,
+    families,
+    limits,
+    models,
+    scaling,
+    step,
+    sweep,
+    unfused,
+    upstream,
+    workloads,
+)
 from fusednll.bench.problem import PEERS
 from fusednll.bench.settings import Settings
 
@@ -21,6 +32,7 @@ SUITES = {
     "workloads": workloads.SUITE,
     "models": models.SUITE,
     "families": families.SUITE,
+    "unfused": unfused.SUITE,
     "sweep": sweep.SUITE,
     "scaling": scaling.SUITE,
     "limits": limits.SUITE,
@@ -76,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--largest-first", action="store_true", help="for a run that may be cut short")
     parser.add_argument("--resume", action="store_true", help="keep the cases that --out holds, and go on")
     Settings.add_arguments(
-        parser, (*PEERS, upstream.UNSCALED, upstream.TWO_PASS, models.NO_LIKELIHOOD, *FLOORS)
+        parser, (*PEERS, upstream.UNSCALED, upstream.TWO_PASS, unfused.WHERE, models.NO_LIKELIHOOD, *FLOORS)
     )
     group = parser.add_argument_group("sweep", "A case is fixed by --seed, --max-elements and its index.")
     group.add_argument("--seed", type=int, default=0)

@@ -28,6 +28,7 @@ from fusednll.distributions.wrappers import Affine, ZeroInflated
 from fusednll.dropins import gaussian_nll_loss, poisson_nll_loss
 from fusednll.evaluation.calibration import calibration_curve, calibration_error, central_interval, coverage
 from fusednll.evaluation.scores import crps
+from fusednll.explanation import explain
 from fusednll.loss import nll, nll_by_output
 from fusednll.modules import GaussianNLLLoss, LikelihoodLoss, PoissonNLLLoss
 from fusednll.parameters import Exp, Sigmoid, Softmax, Softplus, chunk, unbind
@@ -67,6 +68,7 @@ __all__ = [
     "chunk",
     "coverage",
     "crps",
+    "explain",
     "family",
     "gaussian_nll_loss",
     "nll",

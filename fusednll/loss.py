@@ -57,10 +57,16 @@ def nll(
             return _fused_loss(distribution, fused, target, mask, weight, options)
         except DomainError as error:
             raise error.renamed(users_name(distribution, error.argument)) from None
+    joint = require_joint(distribution)
+    shared = {"ignore_nan": ignore_nan, "dim": dim, "reduction": reduction, "constant": constant}
+    return _total(nll_by_output(joint, target, mask, weight, **shared, beta=beta, group=group))
+
+
+def require_joint(distribution: object) -> Joint:
+    """Of an argument that is no Distribution."""
     if not isinstance(distribution, Joint):
         raise TypeError(f"distribution must be a Distribution or a Joint, not {type(distribution).__name__}")
-    shared = {"ignore_nan": ignore_nan, "dim": dim, "reduction": reduction, "constant": constant}
-    return _total(nll_by_output(distribution, target, mask, weight, **shared, beta=beta, group=group))
+    return distribution
 
 
 def _fused_loss(

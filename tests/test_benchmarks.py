@@ -142,6 +142,7 @@ def test_bench_command_rejects_bad_arguments(arguments):
         ("workloads", ["eager"], ["--max-elements", "3e5"], 22),
         ("models", ["no-likelihood", "eager"], ["--quick"], 1),
         ("families", ["eager"], ["--max-elements", "4096"], 8),
+        ("unfused", ["eager", "where"], ["--max-elements", "1024", "--only", "masked"], 11),
         ("sweep", ["eager"], ["--max-elements", "1000", "--only", "forward+backward:"], None),
         ("scaling", ["bytes-only"], ["--quick", "--max-elements", "1e7", "--only", "forward+backward"], 1),
         ("limits", ["empty-function"], ["--only", "fixed cost"], 8),

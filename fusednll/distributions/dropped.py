@@ -10,6 +10,7 @@ from torch.distributions import Distribution, Independent, MixtureSameFamily, Tr
 from fusednll.backends.reference import kept_elements
 from fusednll.core.arguments import require_tensor
 from fusednll.core.shapes import fits
+from fusednll.distributions.cleared import log_prob_with_clearing
 from fusednll.distributions.harmless import log_prob_if_harmless
 from fusednll.distributions.predictive import parameter_dtype
 from fusednll.distributions.stand_ins import Replacer, declared, first_kept, inside, padded, used_by
@@ -22,9 +23,9 @@ def shape_and_kept(
     """Checks the shapes. Returns the unreduced loss's, and which elements are kept, or None for all."""
     require_tensor(target, "target")
     shape = loss_shape(distribution, target)
-    if weight is None and not ignore_nan:
-        if mask is None or (type(mask) is Tensor and mask.dtype is torch.bool and mask.shape == shape):
-            return shape, mask
+    is_ready = mask is None or (type(mask) is Tensor and mask.dtype is torch.bool and mask.shape == shape)
+    if is_ready and weight is None and not ignore_nan:
+        return shape, mask
     check_mask_and_weight(mask, weight, shape)
     checked = None
     if ignore_nan and target.is_floating_point():
@@ -53,9 +54,11 @@ def loss_shape(distribution: Distribution, target: Tensor) -> torch.Size:
 
 
 def kept_log_prob(distribution: Distribution, target: Tensor, kept: Tensor | None) -> Tensor:
-    """Right wherever `kept`. Elsewhere its derivatives are finite, so that an upstream 0 stays 0."""
+    """Right wherever `kept`. Elsewhere an upstream 0 adds 0 to each gradient. Cheaper ways come first."""
     if kept is not None:
         if (log_prob := log_prob_if_harmless(distribution, target, kept)) is not None:
+            return log_prob
+        if (log_prob := log_prob_with_clearing(distribution, target, kept)) is not None:
             return log_prob
         distribution, target = without_dropped(distribution, target, kept)
     return distribution.log_prob(target)

@@ -17,7 +17,7 @@ from fusednll._native import EXTREME, INFINITE, KEPT_SHIFT, UNKNOWN, ZERO, unusu
 from fusednll.core.internals import is_watched
 from fusednll.distributions.heads import Part
 from fusednll.distributions.predictive import held_by
-from fusednll.distributions.stand_ins import between_bounds, declared, padded
+from fusednll.distributions.stand_ins import between_bounds, declared, has_bounds, padded
 
 _HUGE = INFINITE | EXTREME | UNKNOWN
 _MATRICES = ("scale_tril", "_unbroadcasted_scale_tril", "covariance_matrix", "precision_matrix")
@@ -85,7 +85,7 @@ def _with_ordinary_targets(distribution: Distribution, target: Tensor, kept: Ten
     while type(support) is constraints.independent:
         support = support.base_constraint
     for bound in getattr(support, "__dict__", {}).values():
-        if isinstance(bound, Tensor):
+        if isinstance(bound, Tensor) and has_bounds(support):
             inner = between_bounds(support)
             stand_in = inner.to(target.dtype) if isinstance(inner, Tensor) else target.new_full((), inner)
             break

@@ -161,7 +161,7 @@ def inside(constraint: constraints.Constraint, zeros: Tensor) -> Tensor | None:
         return inside(constraint.base_constraint, zeros)
     if isinstance(constraint, type(constraints.one_hot)):
         return zeros + (torch.arange(zeros.shape[-1], device=zeros.device) == 0)
-    if constraint.is_discrete or hasattr(constraint, "lower_bound") or hasattr(constraint, "upper_bound"):
+    if has_bounds(constraint):
         return zeros + between_bounds(constraint)
     try:
         transform = transform_to(constraint)
@@ -170,7 +170,12 @@ def inside(constraint: constraints.Constraint, zeros: Tensor) -> Tensor | None:
     return transform(zeros.new_zeros(transform.inverse_shape(zeros.shape)))
 
 
+def has_bounds(constraint: constraints.Constraint) -> bool:
+    return constraint.is_discrete or hasattr(constraint, "lower_bound") or hasattr(constraint, "upper_bound")
+
+
 def between_bounds(constraint: Any) -> Tensor | float:
+    """A value inside them, for a constraint that `has_bounds`."""
     low, high = getattr(constraint, "lower_bound", None), getattr(constraint, "upper_bound", None)
     if constraint.is_discrete:
         return 0 if low is None else low

@@ -9,7 +9,10 @@ from fusednll.distributions import fused
 from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.categorical import Categorical
 from fusednll.distributions.from_torch import READERS, FusedForm, fused_form
+from fusednll.distributions.heads import unbind
 from fusednll.distributions.inherited import Inherited, is_torchs
+from fusednll.distributions.mixture import Mixture
+from fusednll.distributions.torch_transforms import read_transformed
 from fusednll.distributions.wrappers import Wrapper
 
 # Each family, from its public parameters.
@@ -22,6 +25,10 @@ FROM_TORCH: dict[type, Callable[[Any], FusedDistribution]] = {
     torchs.Gamma: lambda d: fused.Gamma(d.concentration, d.rate),
     torchs.VonMises: lambda d: fused.VonMises(d.loc, d.concentration),
     torchs.NegativeBinomial: lambda d: fused.NegativeBinomial(d.total_count, logits=d.logits),
+    torchs.Bernoulli: lambda d: fused.Bernoulli(logits=d.logits),
+    torchs.Beta: lambda d: fused.Beta(d.concentration1, d.concentration0),
+    torchs.LogNormal: lambda d: fused.LogNormal(d.loc, d.scale),
+    torchs.Weibull: lambda d: fused.Weibull(d.scale, d.concentration),
 }
 # The kernels' names for parameters that torch calls otherwise.
 _TORCHS_NAMES: dict[type, dict[str, str]] = {
@@ -79,6 +86,20 @@ def _read_categorical(distribution: Any) -> FusedForm:
     return Categorical(logits=distribution.logits)
 
 
+def _read_mixture(mixture: torchs.MixtureSameFamily) -> FusedForm:
+    choice: Any = mixture.mixture_distribution
+    logits = choice._param if _is_ours(choice) and not choice._holds_probs else choice.logits
+    return Mixture(mixture.component_distribution, logits)
+
+
+_DIRICHLET = Inherited(torchs.Dirichlet, ("log_prob",), ("concentration",))
+
+
+def _read_beta(beta: Any) -> FusedForm:
+    """It holds both parameters in one tensor, which is a packed head."""
+    return _DIRICHLET.change_in(beta._dirichlet) or fused.Beta(*unbind(beta._dirichlet.concentration))
+
+
 _register(torchs.Poisson, ("rate",))
 _register(torchs.Normal, ("loc", "scale"))
 _register(torchs.Laplace, ("loc", "scale"))
@@ -87,7 +108,13 @@ _register(torchs.Exponential, ("rate",))
 _register(torchs.Gamma, ("concentration", "rate"))
 _register(torchs.VonMises, ("loc", "concentration"))
 _register(torchs.NegativeBinomial, ("total_count",), ("logits",))
+_register(torchs.Bernoulli, (), ("logits",))
+_register(torchs.Beta, ("_dirichlet",), read=_read_beta)
 _register(torchs.Categorical, (), read=_read_categorical)
 _register(
     torchs.Independent, ("base_dist", "reinterpreted_batch_ndims"), read=lambda d: fused_form(d.base_dist)
+)
+_register(torchs.TransformedDistribution, ("base_dist", "transforms"), read=read_transformed)
+_register(
+    torchs.MixtureSameFamily, (), ("mixture_distribution", "component_distribution", "_pad"), _read_mixture
 )

@@ -21,10 +21,22 @@ def compute_loss(call: Call, operands: Operands, key: object = None) -> Tensor:
             return loss
     if lacks_denominator(call, operands):
         return compute_loss(*with_denominator(call, operands, compute_loss))
+    if reason_for_reference(operands):
+        call, operands = unpacked(call, operands)
+        return reference_loss(call, reconcile(call, operands))
+    if _has_shards(operands):
+        return sharded_loss(call, operands, compute_loss)
+    return recorded_loss(call, operands)
+
+
+def reason_for_reference(operands: Operands) -> str:
+    """Why no kernel can take them on any backend, or "" if one can."""
     if any(has_own_dispatch(operand) for operand in operands):
-        if any(is_sharded(operand) for operand in operands):
-            return sharded_loss(call, operands, compute_loss)
-    elif is_dynamo_compiling() or not is_transformed():
-        return recorded_loss(call, operands)
-    call, operands = unpacked(call, operands)
-    return reference_loss(call, reconcile(call, operands))
+        return "" if _has_shards(operands) else "a tensor subclass knows only torch's own operators"
+    if not is_dynamo_compiling() and is_transformed():
+        return "torch.func and forward mode differentiate only torch's own operators"
+    return ""
+
+
+def _has_shards(operands: Operands) -> bool:
+    return any(has_own_dispatch(operand) and is_sharded(operand) for operand in operands)

@@ -1,20 +1,31 @@
-"""`nll` of Categorical, of torch's own classes, and of distributions that it has never seen."""
+"""`nll` of distributions with no kernel, and of those that it has never seen."""
 
+import itertools
 import math
-from unittest import mock
 
 import pytest
 import torch
 from torch import distributions as torchs
 from torch.distributions import constraints
-from torch.nn import functional as F
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import fusednll as fn
-from tests.support.backends import raises_domain_error
+from fusednll import _native
+from fusednll.distributions import dropped
+from tests.support.masks import MASK, spoiled, with_gradient
 
 UNCHECKED = {"validate_args": False}
+
+
+@pytest.fixture(params=["looking", "as on a GPU", "replacing"])
+def each_way(request, monkeypatch):
+    """Switches off the cheaper ways to protect the gradients, so that each is tested alone."""
+    if request.param != "looking":
+        monkeypatch.setattr(dropped, "log_prob_if_harmless", lambda *_: None)
+    if request.param == "replacing":
+        monkeypatch.setattr(dropped, "log_prob_with_clearing", lambda *_: None)
+    return request.param
 
 
 class Rayleigh(torchs.Distribution):
@@ -47,6 +58,10 @@ PROTECTED = {
     "binomial": lambda x: torchs.Binomial(5, logits=x[:, 0], **UNCHECKED),
     "uniform": lambda x: torchs.Uniform(x[:, 0] - 9, x[:, 1] + 9, **UNCHECKED),
     "log_normal": lambda x: torchs.LogNormal(x[:, 0], x[:, 1] / 9 + 1, **UNCHECKED),
+    "half_normal": lambda x: torchs.HalfNormal(x[:, 0] + 9, **UNCHECKED),
+    "wrapper_inside": lambda x: transformed(
+        fn.Affine(fn.Mixture(fn.Normal(x, 1), x), x[:, 0], x[:, 1] + 9), torchs.SigmoidTransform()
+    ),
     "dirichlet": lambda x: torchs.Dirichlet(x + 9, **UNCHECKED),
     "multivariate": lambda x: torchs.MultivariateNormal(x, scale_tril=(x + 9).diag_embed(), **UNCHECKED),
     "independent": lambda x: torchs.Independent(torchs.Normal(x, x[0] + 9, **UNCHECKED), 1),
@@ -77,21 +92,13 @@ UNFUSED = PROTECTED | {
         torchs.Exponential(x[:, 0].exp()), torchs.AffineTransform(5, 1)
     ),
 }
-MASK = torch.tensor([True, False, True, True, False, True])
-
-
-def with_gradient(loss, raw):
-    return loss, torch.autograd.grad(loss.sum(), raw)
-
-
-def spoiled(tensor, value=math.nan):
-    return tensor.detach().index_put((~MASK,), tensor.new_tensor(value))
 
 
 @pytest.mark.parametrize("name", UNFUSED)
 @pytest.mark.parametrize(
     "dropping", [{"mask": MASK}, {"weight": MASK.float()}, {"ignore_nan": True}], ids=lambda x: next(iter(x))
 )
+@pytest.mark.usefixtures("each_way")
 def test_dropped_nan_targets_are_harmless(name, dropping):
     raw = torch.randn(6, 3, requires_grad=True)
     target = UNFUSED[name](raw).sample().float()
@@ -102,6 +109,7 @@ def test_dropped_nan_targets_are_harmless(name, dropping):
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -9.0, -18.0], ids=["nan", "inf", "zero", "negative"])
 @pytest.mark.parametrize("name", PROTECTED)
+@pytest.mark.usefixtures("each_way")
 def test_dropped_parameters_are_harmless(name, value):
     raw = torch.randn(6, 3, requires_grad=True)
     target, broken = PROTECTED[name](raw).sample().float(), spoiled(raw, value).requires_grad_()
@@ -131,14 +139,9 @@ def test_options_with_more_targets_than_parameters(name):
         assert_close(fn.nll(UNFUSED[name](raw), target, mask, weight, **options), expected)
 
 
-def test_one_nan_drops_its_whole_event():
-    distribution, target = torchs.Independent(fn.Normal(torch.zeros(2, 3), std=1), 1), torch.ones(2, 3)
-    target[0, 1] = math.nan
-    assert_close(fn.nll(distribution, target, ignore_nan=True), -distribution.log_prob(target)[1])
-
-
 @pytest.mark.parametrize("dropped", [0.0, 1.5, math.nan])
 @pytest.mark.parametrize("parent", [Rayleigh, DeclaredRayleigh])
+@pytest.mark.usefixtures("each_way")
 def test_a_shared_parameter_of_the_batchs_shape_is_left_alone(parent, dropped):
     class Pooled(parent):
         def log_prob(self, value):
@@ -150,6 +153,7 @@ def test_a_shared_parameter_of_the_batchs_shape_is_left_alone(parent, dropped):
 
 
 @pytest.mark.parametrize("starts_at_zero", ["weights", "gate", "gate of computed weights"])
+@pytest.mark.usefixtures("each_way")
 def test_a_shared_parameter_keeps_its_gradient_where_no_loss_shows_that_it_is_shared(starts_at_zero):
     class Regression(Rayleigh):
         def log_prob(self, value):
@@ -165,6 +169,7 @@ def test_a_shared_parameter_keeps_its_gradient_where_no_loss_shows_that_it_is_sh
     assert_close(*[torch.autograd.grad(loss, (weights, gate)) for loss in losses])
 
 
+@pytest.mark.usefixtures("each_way")
 def test_a_log_prob_that_draws_random_numbers():
     class Jittered(Rayleigh):
         def log_prob(self, value):
@@ -201,6 +206,7 @@ class Stretched(Rayleigh):
         Stretched,
     ],
 )
+@pytest.mark.usefixtures("each_way")
 def test_a_dropped_scale_leaves_a_shared_gradient_alone(build, dropped):
     scale, target = torch.rand(2, 6) + 0.5
     shared = torch.tensor(1.5, requires_grad=True)
@@ -218,183 +224,11 @@ def test_a_series_that_is_all_dropped_may_have_any_loc_and_scale():
     assert_close(with_gradient(actual, raw), with_gradient(-intact.log_prob(target)[MASK].mean(), raw))
 
 
-@pytest.mark.parametrize("normal", [fn.Normal, torchs.Normal])
-@pytest.mark.parametrize("dropping", ["nothing", "mask", "weight", "ignore_nan"])
-@pytest.mark.parametrize(
-    "reducing", [{}, {"reduction": "none"}, {"reduction": "sum"}, {"dim": 0}, {"dim": -1}], ids=str
-)
-def test_independent_is_fused_and_its_elements_are_events(normal, dropping, reducing):
-    raw, target = (torch.rand(2, 6, 2, 3) + 0.5).requires_grad_(), torch.randn(4, 6, 2, 3)
-    weight = {"nothing": torch.ones(6), "weight": MASK * torch.rand(6)}.get(dropping, MASK.float())
-    log_std = raw[1].log()
-    scalars = (log_std + ((target - raw[0]) / raw[1]) ** 2 / 2) * raw[1].detach()
-    expected, weights = scalars.sum((-2, -1)) * weight, weight.expand(4, 6)
-    if reducing.get("reduction") != "none":
-        dim = reducing.get("dim")
-        total = weights.sum(dim) if "reduction" not in reducing else torch.ones(())
-        expected = expected.sum(dim) / torch.where(total == 0, 1, total)
-
-    if dropping != "nothing":
-        target[:, ~MASK, 1, 2] = math.nan
-    options = {"mask": {"mask": MASK}, "weight": {"weight": weight}, "ignore_nan": {"ignore_nan": True}}
-    events = torchs.Independent(torchs.Independent(normal(*raw), 1), 1)
-    actual = fn.nll(events, target, constant="drop", beta=0.5, **options.get(dropping, {}), **reducing)
-    assert_close(with_gradient(actual, raw), with_gradient(expected, raw), rtol=1e-5, atol=1e-5)
-
-
-def test_a_group_counts_the_events_of_independent():
-    events, target = torchs.Independent(fn.Normal(torch.zeros(6, 3), 2), 1), torch.randn(6, 3)
-    with (  # The other rank keeps 8 events, of whatever size.
-        mock.patch("torch.distributed.all_reduce", lambda total, group: total.add_(8)),
-        mock.patch("torch.distributed.get_world_size", return_value=2),
-    ):
-        actual = fn.nll(events, spoiled(target), MASK, beta=0.5, group=object())
-    assert_close(actual, -2 * events.log_prob(target)[MASK].sum() / 6)
-
-
-def test_independent_has_no_dim_within_its_event():
-    with pytest.raises(ValueError, match="of a 1-dimensional loss"):
-        fn.nll(torchs.Independent(fn.Poisson(torch.ones(2, 3)), 1), torch.ones(2, 3), dim=1)
-
-
 def test_the_distribution_and_the_random_state_are_untouched():
     distribution = torchs.Cauchy(torch.randn(6), 1.0)
     loc, state = distribution.loc, torch.get_rng_state()
     fn.nll(distribution, torch.zeros(6), mask=MASK)
     assert distribution.loc is loc and torch.equal(state, torch.get_rng_state())
-
-
-@pytest.mark.parametrize(
-    "build",
-    [
-        lambda a, b: torchs.Poisson(a + b),
-        lambda a, b: torchs.Exponential(a + b),
-        lambda a, b: torchs.StudentT(a, b, a + b),
-        lambda a, b: torchs.NegativeBinomial(a, logits=b),
-        lambda a, b: torchs.NegativeBinomial(a, probs=b / 2),
-        torchs.Normal,
-        torchs.Laplace,
-        torchs.Gamma,
-        torchs.VonMises,
-    ],
-)
-def test_torchs_classes_take_the_fused_path(build):
-    raw, target = (torch.rand(2, 6) + 0.5).requires_grad_(), torch.arange(1.0, 7.0)
-    distribution = build(*raw)
-    actual = fn.nll(distribution, spoiled(target), mask=MASK)
-    expected = -build(*raw).log_prob(target)[MASK].mean()
-    assert_close(with_gradient(actual, raw), with_gradient(expected, raw))
-
-
-def test_a_subclass_keeps_its_own_log_prob():
-    class Tempered(torchs.Normal):
-        def log_prob(self, value):
-            return super().log_prob(value) / 2
-
-    target = torch.randn(6)
-    assert_close(fn.nll(Tempered(0.0, 1.0), target), fn.nll(torchs.Normal(0.0, 1.0), target) / 2)
-
-
-def test_categorical_is_cross_entropy(backend):
-    logits = torch.randn(6, 4, device=backend.device, requires_grad=True)
-    target = spoiled(torch.randint(4, (6,)), -100).to(backend.device)
-    actual = fn.nll(fn.Categorical(logits=logits), target, mask=target != -100)
-    assert_close(with_gradient(actual, logits), with_gradient(F.cross_entropy(logits, target), logits))
-
-
-@pytest.mark.parametrize(
-    "dtype", [torch.uint8, torch.uint16, torch.uint32, torch.uint64, torch.int8], ids=str
-)
-@pytest.mark.parametrize("mask", [None, MASK])
-def test_class_labels_of_any_integer_type(dtype, mask):
-    distribution, target = fn.Categorical(logits=torch.randn(6, 4)), torch.randint(4, (6,))
-    assert torch.equal(fn.nll(distribution, target.to(dtype), mask), fn.nll(distribution, target, mask))
-
-
-class LargeOutputs(TorchDispatchMode):
-    """Counts the new tensors that have at least `size` elements."""
-
-    def __init__(self, size):
-        super().__init__()
-        self.size, self.count = size, 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        self.count += (
-            isinstance(result, torch.Tensor) and not function.is_view and result.numel() >= self.size
-        )
-        return result
-
-
-@pytest.mark.parametrize(("rows", "shape"), [((), (2000,)), ((6,), (50, 6)), ((6, 1), (6, 50))], ids=str)
-def test_broadcast_logits_are_not_expanded(rows, shape):
-    logits, target = torch.randn(*rows, 7, requires_grad=True), torch.randint(7, shape)
-    mask = torch.rand(shape) < 0.7
-    with LargeOutputs(target.numel() + 1) as large:
-        actual = with_gradient(fn.nll(fn.Categorical(logits=logits), target, mask), logits)
-    assert large.count == 0
-    assert_close(
-        actual, with_gradient(-torchs.Categorical(logits=logits).log_prob(target)[mask].mean(), logits)
-    )
-    with pytest.raises(IndexError):
-        fn.nll(fn.Categorical(logits=logits), torch.zeros_like(target).put(torch.tensor(0), torch.tensor(7)))
-
-
-def test_a_mask_does_not_copy_the_logits():
-    logits, target = torch.randn(6, 40, requires_grad=True), torch.randint(4, (6,))
-    with LargeOutputs(logits.numel()) as large:
-        fn.nll(fn.Categorical(logits=logits), target, MASK)
-    assert large.count == 0
-
-
-@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacfwd, torch.func.hessian])
-def test_dropped_nan_logits_under_torch_func(transform):
-    logits, target = torch.randn(6, 4), torch.randint(4, (6,))
-    actual = transform(lambda x: fn.nll(fn.Categorical(logits=x), target, MASK))(spoiled(logits))
-    assert_close(actual, transform(lambda x: F.cross_entropy(x[MASK], target[MASK]))(logits))
-
-
-@pytest.mark.parametrize("name", ["logits", "probs"])
-def test_categorical_is_torchs_distribution(name):
-    given = {name: torch.rand(6, 4)}
-    ours, theirs = fn.Categorical(**given), torchs.Categorical(**given)
-    for read in (
-        lambda d: (d.logits, d.probs, d.mode, d.entropy(), d.enumerate_support()),
-        lambda d: d.expand((2, 6)).log_prob(torch.tensor(1)),
-        lambda d: torchs.kl_divergence(d, torchs.Categorical(torch.ones(4))),
-    ):
-        assert_close(read(ours), read(theirs))
-
-
-def test_a_dropped_label_does_not_meet_a_class_of_probability_zero():
-    probs, target = torch.tensor([0, 0.4, 0.6], requires_grad=True), torch.randint(1, 3, (6,))
-    actual = fn.nll(fn.Categorical(probs), spoiled(target, -100), MASK)
-    expected = -(probs[target[MASK]] / probs.sum()).log().mean()
-    assert_close(with_gradient(actual, probs), with_gradient(expected, probs))
-    assert fn.nll(fn.Categorical(probs), torch.tensor(0)) == math.inf
-
-
-def test_a_negative_probability_is_an_error_unless_its_row_is_dropped():
-    probs, target = torch.rand(6, 4), torch.randint(4, (6,))
-    broken = fn.Categorical(spoiled(probs, -1.0))
-    assert_close(fn.nll(broken, target, MASK), fn.nll(fn.Categorical(probs), target, MASK))
-    with pytest.raises(ValueError, match="probs has negative"):
-        fn.nll(broken, target)
-
-
-def test_categorical_computes_half_logits_in_float32():
-    logits, target = torch.randn(6, 4).bfloat16(), torch.randint(4, (6,))
-    assert_close(fn.nll(fn.Categorical(logits=logits), target), F.cross_entropy(logits.float(), target))
-
-
-def test_categorical_gives_no_plausible_loss_for_a_kept_non_class():
-    distribution = fn.Categorical(logits=torch.zeros(3, 4))
-    losses = fn.nll(distribution, torch.tensor([1.0, 1.5, math.nan]), reduction="none")
-    assert losses.isnan().tolist() == [False, True, True]
-    with raises_domain_error("target has negative"):
-        fn.nll(distribution, torch.tensor([0, -100, 1]))
-    with pytest.raises(IndexError, match="Target 4"):
-        fn.nll(distribution, torch.tensor([0, 4, 1]))
 
 
 @pytest.mark.parametrize(
@@ -444,6 +278,7 @@ def test_a_subclass_of_a_fused_family_keeps_its_own_log_prob():
 
 
 @pytest.mark.parametrize("mask", [None, MASK])
+@pytest.mark.usefixtures("each_way")
 def test_log_prob_may_not_broadcast_past_the_declared_shape(mask):
     distribution = Rayleigh(torch.ones(()))
     distribution.scale = torch.ones(6, 1)
@@ -456,12 +291,14 @@ def test_log_prob_may_not_broadcast_past_the_declared_shape(mask):
     "distribution",
     [torchs.Weibull(torch.tensor([0.5, 1]), 2.0), torchs.Uniform(torch.tensor([300.1, 0]), 300.9)],
 )
+@pytest.mark.usefixtures("each_way")
 def test_the_targets_type_does_not_round_the_stand_in(distribution, dtype):
     loss = fn.nll(distribution, torch.tensor([7, 3], dtype=dtype), mask=torch.tensor([False, True]))
     assert_close(loss, -distribution.log_prob(torch.tensor([300.5, 3]))[1])
 
 
 @pytest.mark.parametrize("name", UNFUSED)
+@pytest.mark.usefixtures("each_way")
 def test_nothing_but_padding_gives_zero(name):
     raw = torch.randn(6, 3, requires_grad=True)
     distribution = UNFUSED[name](raw)
@@ -469,9 +306,155 @@ def test_nothing_but_padding_gives_zero(name):
     assert_close(with_gradient(loss, raw), (torch.zeros(()), (torch.zeros(6, 3),)), rtol=0, atol=0)
 
 
-def test_a_negative_total_count_is_named(backend):
-    if backend.name in ("cuda", "triton") or backend.device.type != "cpu":
-        pytest.skip("a GPU's error is raised by a later call, which knows only the kernel's names")
-    ones = torch.ones(3)
-    with pytest.raises(ValueError, match="total_count has negative"):
-        fn.nll(torchs.NegativeBinomial(-ones, logits=ones, **UNCHECKED), ones)
+class Survival(torchs.Distribution):
+    """A censored Weibull that counts its calls. A time of 0 has a finite loss, and no gradient."""
+
+    def __init__(self, scale, shape, observed, calls):
+        self.scale, self.shape, self.observed, self.calls = scale, shape, observed, calls
+        super().__init__(scale.shape, **UNCHECKED)
+
+    def log_prob(self, value):
+        self.calls.append(None)
+        hazard = (value / self.scale) ** self.shape
+        return torch.where(self.observed > 0, (hazard * self.shape / value).log(), 0) - hazard
+
+
+@pytest.mark.parametrize("padding", [0.0, -100.0, math.nan])
+@pytest.mark.parametrize("dropped_scale", [2.0, 0.0, math.nan])
+@pytest.mark.parametrize("has_gradient", [True, False])
+def test_log_prob_is_called_once(each_way, padding, dropped_scale, has_gradient):
+    raw, target, calls = (torch.rand(2, 6) + 0.5).requires_grad_(), torch.rand(6) + 0.5, []
+    observed, broken = torch.tensor([1.0, 0, 0, 1, 0, 1]), spoiled(raw.T, dropped_scale).T.requires_grad_()
+    with torch.set_grad_enabled(has_gradient):
+        actual = fn.nll(Survival(*broken, observed, calls), spoiled(target, padding), MASK)
+    assert len(calls) == (3 if each_way == "replacing" else 1)
+    expected = -Survival(*raw, observed, []).log_prob(target)[MASK].mean()
+    assert_close(actual, expected)
+    if has_gradient:
+        assert_close(torch.autograd.grad(actual, broken), torch.autograd.grad(expected, raw))
+
+
+@pytest.mark.usefixtures("each_way")
+@pytest.mark.parametrize("held", [True, False])
+def test_a_dropped_zero_with_a_finite_loss_leaves_a_shared_gradient_alone(held):
+    class Diffusion(Rayleigh):
+        def log_prob(self, value):
+            return -((value - (self.scale * getattr(self, "speed", speed)).sqrt()) ** 2)
+
+    speed, (elapsed, target) = torch.tensor(1.5, requires_grad=True), torch.rand(2, 6) + 0.5
+    distribution = Diffusion(spoiled(elapsed, 0))
+    if held:
+        distribution.speed = speed
+    expected = -Diffusion(elapsed).log_prob(target)[MASK].mean()
+    assert_close(with_gradient(fn.nll(distribution, target, MASK), speed), with_gradient(expected, speed))
+
+
+@pytest.mark.usefixtures("each_way")
+def test_a_parameters_other_uses_keep_their_gradient():
+    scale = spoiled(torch.rand(6) + 0.5, 0).requires_grad_()
+    (gradient,) = torch.autograd.grad(fn.nll(Rayleigh(scale), torch.ones(6), MASK) + scale.sum(), scale)
+    assert gradient[~MASK].tolist() == [1, 1]
+
+
+@pytest.mark.usefixtures("each_way")
+def test_a_lazy_property_does_not_keep_what_a_dropped_value_gave():
+    class Lazy(Rayleigh):
+        @torchs.utils.lazy_property
+        def root(self):
+            return (self.scale * shared).sqrt()
+
+        def log_prob(self, value):
+            return -value * self.root
+
+    shared, (scale, target) = torch.tensor(1.5, requires_grad=True), torch.rand(2, 6) + 0.5
+    actual, expected = fn.nll(Lazy(spoiled(scale, -1)), target, MASK), fn.nll(Lazy(scale[MASK]), target[MASK])
+    assert_close(with_gradient(actual, shared), with_gradient(expected, shared))
+
+
+@pytest.mark.usefixtures("each_way")
+@pytest.mark.parametrize("dropped_scale", [2.0, math.nan])
+def test_second_derivatives_and_checkpoints(dropped_scale):
+    class Smoothed(Rayleigh):
+        def log_prob(self, value):
+            return super().log_prob(value).flip(0).flip(0)
+
+    scale, target = (torch.rand(6) + 0.5).requires_grad_(), torch.rand(6) + 0.5
+    broken = spoiled(scale, dropped_scale).requires_grad_()
+    for kind in (Rayleigh, Smoothed):
+        actual = checkpoint(lambda x, kind=kind: fn.nll(kind(x), target, MASK), broken, use_reentrant=False)
+        results = []
+        for loss, x in ((actual, broken), (-kind(scale).log_prob(target)[MASK].mean(), scale)):
+            (gradient,) = torch.autograd.grad(loss, x, create_graph=True)
+            results.append(with_gradient(gradient**2, x))
+        assert_close(*results)
+
+
+# Each takes two positive tensors, which it holds as they are.
+TORCHS = {
+    "cauchy": torchs.Cauchy,
+    "gumbel": torchs.Gumbel,
+    "half_cauchy": lambda a, b: torchs.HalfCauchy(a + b),
+    "pareto": torchs.Pareto,
+    "inverse_gamma": torchs.InverseGamma,
+    "fisher_snedecor": torchs.FisherSnedecor,
+    "generalized_pareto": lambda a, b: torchs.GeneralizedPareto(0, a, b),
+    "uniform": lambda a, b: torchs.Uniform(-a, b),
+    "binomial": lambda a, b: torchs.Binomial(5, (a + b) / 4),
+    "geometric": lambda a, b: torchs.Geometric((a + b) / 4),
+    "continuous_bernoulli": lambda a, b: torchs.ContinuousBernoulli(logits=a - b),
+    "relaxed_bernoulli": lambda a, b: torchs.RelaxedBernoulli(torch.tensor(2.0), logits=a - b),
+}
+
+
+@pytest.mark.parametrize("name", TORCHS)
+def test_torchs_classes_with_any_pair_of_dropped_values(name, monkeypatch):
+    monkeypatch.setattr(torchs.Distribution, "_validate_args", False)
+    values = [0, 1, 2, -1, -100, 60, 1e-9, 1e-6, 1e6, 4e9, 1e-20, 1e20, 1e-38, math.inf, math.nan]
+    raw = (torch.rand(6, 2) + 0.5).requires_grad_()
+    target = TORCHS[name](*raw.T).sample()
+    expected = with_gradient(-TORCHS[name](*raw.T).log_prob(target)[MASK].mean(), raw)
+    for pair in itertools.product(values, repeat=2):
+        broken = spoiled(raw, pair).requires_grad_()
+        actual = with_gradient(fn.nll(TORCHS[name](*broken.T), target, MASK), broken)
+        assert torch.allclose(actual[0], expected[0]) and torch.allclose(actual[1][0], expected[1][0]), pair
+
+
+@pytest.mark.parametrize("mask", [None, torch.tensor(True), torch.tensor(False)], ids=str)
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("size", [0, 5, 40_000])
+def test_sizes_on_both_sides_of_the_shortcuts(size, reduction, mask):
+    scale, target = (torch.rand(size) + 0.5).requires_grad_(), torch.rand(size) + 0.5
+    losses = -Rayleigh(scale).log_prob(target) * (mask is None or mask)
+    expected = {"none": losses, "sum": losses.sum(), "mean": losses.sum() / max(size, 1)}[reduction]
+    actual = fn.nll(Rayleigh(scale), target, mask, reduction=reduction)
+    assert_close(with_gradient(actual, scale), with_gradient(expected, scale))
+    assert not (actual.signbit() & (actual == 0)).any()
+
+
+LAYOUTS = {
+    "contiguous": lambda x: x,
+    "transposed": lambda x: x.mT.contiguous().mT,
+    "spaced": lambda x: torch.stack([x, 0 * x], -1)[..., 0],
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.int16], ids=str)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("event_rank", [0, 1])
+def test_the_native_looks_agree_with_torch(dtype, layout, event_rank):
+    values = torch.randint(1, 100, (5, 300, 47)).to(dtype)
+    kept = (torch.rand(values.shape[1 : 3 - event_rank]) < 0.5).expand(values.shape[: 3 - event_rank])
+    chosen = kept.view(*kept.shape, *[1] * event_rank).expand(values.shape)
+    first = values[tuple(kept.nonzero()[0])]
+    for given, stand_in in ((None, first), (values[0, :, :1] + 1,) * 2):
+        actual = _native.with_stand_ins(LAYOUTS[layout](values), kept, event_rank, given)
+        assert torch.equal(actual, torch.where(chosen, values, stand_in))
+
+    kinds = {0: _native.ZERO, 7: 0}
+    if dtype.is_floating_point:
+        kinds |= {-math.inf: _native.INFINITE, math.nan: _native.UNKNOWN, -(2.0**-32): 0, 2.0**31: 0}
+        kinds |= dict.fromkeys((2.0**-33, -(2.0**32), 1e-39), _native.EXTREME)
+    for (value, kind), is_kept in itertools.product(kinds.items(), (False, True)):
+        changed = values.index_put(tuple((chosen == is_kept).nonzero()[-1]), values.new_tensor(value))
+        found = _native.unusual_values(LAYOUTS[layout](changed), kept)
+        assert found == kind << (_native.KEPT_SHIFT * is_kept), value
