@@ -51,10 +51,10 @@ struct profile : Family</*parameters=*/7> {
     }
     V log_share{};
     if (formula.wants_loss() || formula.wants_gradient(kTarget)) {
-      const V quotient_of_value_rate = rate.value / total.raw;
-      log_share = log(quotient_of_value_rate);
-      if (FUSEDNLL_RARELY(detours.take(out_of_range(quotient_of_value_rate)))) {
-        log_share = select(out_of_range(quotient_of_value_rate), rate.log() - log_total.raw, log_share);
+      const V select_2 = select(rate.value < V::kTiny, 0, rate.value / total.raw);
+      log_share = log(select_2);
+      if (FUSEDNLL_RARELY(detours.take(out_of_range(select_2)))) {
+        log_share = select(out_of_range(select_2), rate.log() - log_total.raw, log_share);
       }
     }
     V rate_gradient{};

@@ -67,7 +67,7 @@ def profile(
 
     series = Stirling(y, is_exact=True)
     exact = select(y == 0, mean, series.loss(series.fit_by_ratio(mean, log_mean)[1]))
-    log_share = log_or(rate.value / total.raw, rate.log - log_total.raw)
+    log_share = log_or(select(rate.value < TINY, 0, rate.value / total.raw), rate.log - log_total.raw)
     loss = branch(constant.is_exact, exact, -xmul(y, log_share))
     y_gradient = branch(constant.is_exact, log_factorial_slope(y) - log_share, -log_share)
     return Terms(fma(rate.raw, 0, loss), (rate_gradient, 0, 0, 0, 0, 0, 0, y_gradient))

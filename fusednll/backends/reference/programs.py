@@ -196,12 +196,14 @@ def _poisson_multinomial(
     factor = Parameter(log_factor, "exp", 0.0)
     total = _unlinked(product(rate, factor).sum(dim, keepdim=True))
 
-    def of_total(exposure: Parameter) -> Tensor:
-        return FORMULAS["poisson"](composer.call_of("poisson", (), y.dtype), total, exposure, count)
+    def poissons(exposure: Parameter) -> Tensor:
+        return composer.of_family("poisson", [rate, exposure], y, kept).sum(dim, keepdim=True)
 
-    bins = composer.of_family("poisson", [rate, factor], y, kept).sum(dim, keepdim=True)
-    undone = Parameter(torch.where(total_weight == 0, 0, -log_factor), "exp", 0.0)
-    return bins - of_total(_unlinked(torch.ones_like(count))) + total_weight * of_total(undone)
+    no_exposure = _unlinked(torch.ones_like(count))
+    of_total = FORMULAS["poisson"](composer.call_of("poisson", (), y.dtype), total, no_exposure, count)
+    # Rates that have no weight may overflow.
+    independent = poissons(Parameter(torch.where(total_weight == 0, log_factor, 0), "exp", 0.0))
+    return (1 - total_weight) * (poissons(factor) - of_total) + total_weight * independent
 
 
 _DEFINITIONS = {
