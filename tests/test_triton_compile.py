@@ -18,7 +18,6 @@ import torch
 
 import fusednll as fn
 from fusednll.backends import selection
-from fusednll.backends.gpu.kernels import Kernels
 from fusednll.core.call import Call, fill_slots
 from fusednll.engine.route import compute_loss
 from fusednll.families import FAMILIES
@@ -131,27 +130,32 @@ LAYOUTS = {
 }
 
 
-class Recorder(Kernels):
-    def __init__(self):
-        super().__init__(torch.device("cpu"), None)
-        self.launched = []
+def launched_kinds(make_loss):
+    """Those of a forward in one pass."""
+    from fusednll.backends.triton.kernels import TiledKernels
+    from fusednll.backends.triton.kind import describe_kind
 
-    def load(self, kinds):
-        return [lambda *_, kind=kind: self.launched.append(kind) for kind in kinds]
+    launched = []
+
+    class Recorder(TiledKernels):
+        def load(self, kinds):
+            return [
+                lambda *_, kind=kind: launched.append(describe_kind(kind, self.threads)) for kind in kinds
+            ]
+
+    with standing_in_for_the_gpu(Recorder(torch.device("cpu"), None)) as backend:
+        backend.one_pass_from = 0
+        make_loss()
+    return launched
 
 
 def one_pass_kernel(make_loss, target="sm_90"):
     from triton.backends.compiler import GPUTarget
 
     from fusednll.backends.triton.kernels import compile_kernel
-    from fusednll.backends.triton.kind import describe_kind
 
-    recorder = Recorder()
-    with standing_in_for_the_gpu(recorder) as backend:
-        backend.one_pass_from = 0
-        make_loss()
-    (kind,) = recorder.launched
-    kernel = compile_kernel(describe_kind(kind, recorder.threads), GPUTarget(*TARGETS[target]))
+    (kind,) = launched_kinds(make_loss)
+    kernel = compile_kernel(kind, GPUTarget(*TARGETS[target]))
     assert_reproducible(kernel)
     return kernel
 
@@ -160,7 +164,11 @@ def assert_reproducible(kernel):
     ir = kernel.asm["ttir"]
     assert set(re.findall(r"tt\.atomic.*-> (\w+)", ir)) <= {"i32"}
     # Only a sum of two is the same in every register layout.
-    assert all(shape.endswith("x2") for shape in re.findall(r"\}\) : \(tensor<([\dx]+)xf\d+>\) ->", ir))
+    reductions = re.findall(
+        r'"tt\.reduce".*?axis = (\d).*?\}\) : \(tensor<([\dx]+)x([a-z])\d+>', ir, re.DOTALL
+    )
+    assert len(reductions) == ir.count('"tt.reduce"')
+    assert all(shape.split("x")[int(axis)] == "2" for axis, shape, letter in reductions if letter == "f")
     assert not re.search(r"\.approx|\.ftz|div\.full", kernel.asm.get("ptx", ""))
 
 

@@ -8,8 +8,7 @@ import torch
 from triton.backends.compiler import GPUTarget
 
 from fusednll.backends.gpu.driver import Driver
-from fusednll.backends.gpu.kernels import Kernels
-from fusednll.backends.triton.kernels import compile_kernel
+from fusednll.backends.triton.kernels import TiledKernels, compile_kernel
 from fusednll.backends.triton.kind import describe_kind
 from tests.simulator.driver import SimulatedLibrary
 from tests.simulator.machine import Kernel
@@ -24,7 +23,7 @@ def _machine_code(kind):
     return kernel
 
 
-class _SimulatedKernels(Kernels):
+class _SimulatedKernels(TiledKernels):
     """Compiles only what is launched."""
 
     def __init__(self, library):

@@ -112,7 +112,11 @@ def _zip(lanes: tl.tuple) -> tl.tensor:
 @device_function
 def read(words: tl.tuple, access: tl.constexpr, tile: Tile, dtype: tl.constexpr) -> tl.tensor:
     """What the mask leaves out reads as 1, which no formula minds."""
-    return decode(tl.load(locate(words, access, tile.row, tile.column), tile.mask, 1), dtype)
+    if access.is_position:
+        value = _offsets(words, access, tile.row, tile.column).to(dtype)
+    else:
+        value = decode(tl.load(locate(words, access, tile.row, tile.column), tile.mask, 1), dtype)
+    return value
 
 
 @device_function

@@ -8,16 +8,10 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from fusednll.backends.triton.access import (
-    Tile,
-    decode,
-    read,
-    read_interleaved,
-    write,
-    write_interleaved,
-)
-from fusednll.backends.triton.element import evaluate_tile
+from fusednll.backends.triton.access import Tile
 from fusednll.backends.triton.language import device_function, known, log2
+from fusednll.backends.triton.operands import read_again, read_ends, read_for_block, write_elementwise
+from fusednll.backends.triton.steps import outputs_of, run_steps
 from fusednll.backends.triton.sums import (
     accumulate,
     emit_columns_and_totals,
@@ -25,7 +19,7 @@ from fusednll.backends.triton.sums import (
     empty_sum,
     finish_sums,
 )
-from fusednll.backends.triton.words import number, options_and_floors, place, pointer, size
+from fusednll.backends.triton.words import size
 
 
 class Block(NamedTuple):
@@ -41,7 +35,7 @@ class Block(NamedTuple):
 
 
 @device_function
-def _find_block(words: tl.tuple, kind: tl.constexpr, block: tl.tensor) -> Block:
+def find_block(words: tl.tuple, kind: tl.constexpr, block: tl.tensor) -> Block:
     one = tl.full((), 1, kind.index)
     if kind.walk == "flat":
         row_block, row_begin, row_end = one - 1, one - 1, one
@@ -60,85 +54,6 @@ def _find_block(words: tl.tuple, kind: tl.constexpr, block: tl.tensor) -> Block:
 
 
 @device_function
-def _read_for_block(words: tl.tuple, kind: tl.constexpr, tile: Tile) -> tl.tuple:
-    """The sources that are the same in every step, and 1 for the others."""
-    values: tl.tuple = ()
-    for slot in tl.static_range(len(kind.sources)):
-        values += (tl.broadcast_to(_read_fixed(words, kind, known(kind.sources[slot]), tile), (kind.tile,)),)
-    return values
-
-
-@device_function
-def _read_fixed(words: tl.tuple, kind: tl.constexpr, access: tl.constexpr, tile: Tile) -> tl.tensor:
-    if access.data == 0 or access.read_each != "block":
-        value = tl.full((), 1, kind.dtype)
-    elif access.is_number:
-        value = number(words[access.data], kind.dtype)
-    elif access.column_axes == 0:
-        value = decode(tl.load(pointer(words[access.data], access.dtype)), access.read_as)
-    else:
-        value = read(words, access, tile, access.read_as)
-    return value
-
-
-@device_function
-def _read_again(
-    words: tl.tuple, kind: tl.constexpr, each: tl.constexpr, tile: Tile, old: tl.tuple
-) -> tl.tuple:
-    values: tl.tuple = ()
-    for slot in tl.static_range(len(old)):
-        if kind.sources[slot].read_each != each:
-            values += (old[slot],)
-        elif len(kind.sources[slot].parts) > 0:
-            values += (read_interleaved(words, known(kind.sources[slot]), tile, kind.dtype),)
-        else:
-            values += (read(words, known(kind.sources[slot]), tile, known(kind.sources[slot].read_as)),)
-    return values
-
-
-@device_function
-def _read_ends(words: tl.tuple, kind: tl.constexpr, ends: Tile, old: tl.tuple) -> tl.tuple:
-    values: tl.tuple = ()
-    for slot in tl.static_range(len(old)):
-        if kind.sources[slot].read_each == "step":
-            values += (
-                tl.where(ends.mask, read(words, known(kind.sources[slot]), ends, old[slot].dtype), old[slot]),
-            )
-        else:
-            values += (old[slot],)
-    return values
-
-
-@device_function
-def _write(words: tl.tuple, kind: tl.constexpr, tile: Tile, results: tl.tuple, in_runs: tl.constexpr) -> None:
-    for output in tl.static_range(len(results)):
-        if kind.outputs[output].data != 0 and kind.outputs[output].sum == "none":
-            if not in_runs or len(kind.outputs[output].parts) == 0:
-                write(words, known(kind.outputs[output]), tile, results[output])
-            elif kind.outputs[output].part == 0:
-                write_interleaved(words, known(kind.outputs[output]), tile, results)
-
-
-@device_function
-def _evaluate(
-    words: tl.tuple, kind: tl.constexpr, terms: tl.constexpr, values: tl.tuple, is_inside: tl.tensor
-) -> tl.tuple:
-    options, floors = options_and_floors(words, kind)
-    scale = number(words[place("gradient_scale")], kind.dtype)
-    flag = words[place("error")]
-    return evaluate_tile(
-        known(kind.formula),
-        terms,
-        values,
-        options,
-        floors,
-        scale,
-        is_inside & (flag != 0),
-        pointer(flag, tl.int32),
-    )
-
-
-@device_function
 def _pieces(kind: tl.constexpr, block: Block, row: tl.tensor, past: tl.tensor, in_rows: tl.tensor) -> Tile:
     """The elements `past` the block's first column whose whole piece is in the block.
 
@@ -153,7 +68,6 @@ def _pieces(kind: tl.constexpr, block: Block, row: tl.tensor, past: tl.tensor, i
 def _step(
     words: tl.tuple,
     kind: tl.constexpr,
-    terms: tl.constexpr,
     block: Block,
     row: tl.tensor,
     past: tl.tensor,
@@ -164,31 +78,32 @@ def _step(
     """Whole pieces move in wide accesses. What is left at a row's ends goes one by one, in the same tile."""
     may_have_ends: tl.constexpr = kind.piece > 1 and kind.walk != "down columns"
     pieces = _pieces(kind, block, row, past, row < block.row_end)
-    values = _read_again(words, kind, "step", pieces, values)
+    values = read_again(words, kind, "step", pieces, values)
     is_inside = pieces.mask
     if may_have_ends:  # noqa: SIM102 (one test is made at compile time, the other at run time)
         if has_ends:
             is_inside = (row < block.row_end) & (past < block.columns)
-            values = _read_ends(words, kind, Tile(row, pieces.column, is_inside & ~pieces.mask), values)
+            values = read_ends(words, kind, Tile(row, pieces.column, is_inside & ~pieces.mask), values)
 
-    results = _evaluate(words, kind, terms, values, is_inside)
+    registers = run_steps(words, kind, known(kind.passes[0].per_element), values, is_inside)
+    results = outputs_of(kind, known(kind.passes[0]), registers, is_inside)
 
-    _write(words, kind, pieces, results, True)
+    write_elementwise(words, kind, pieces, results, True)
     if may_have_ends:  # noqa: SIM102
         if has_ends:
-            _write(words, kind, Tile(row, pieces.column, is_inside & ~pieces.mask), results, False)
+            write_elementwise(words, kind, Tile(row, pieces.column, is_inside & ~pieces.mask), results, False)
     return accumulate(kind, sums, results, is_inside)
 
 
 @device_function
-def run_block(words: tl.tuple, kind: tl.constexpr, terms: tl.constexpr, block_number: tl.tensor) -> None:
-    block = _find_block(words, kind, block_number)
+def run_block(words: tl.tuple, kind: tl.constexpr, block_number: tl.tensor) -> None:
+    block = find_block(words, kind, block_number)
     position = tl.arange(0, kind.tile).to(kind.index)
     down, across = position >> block.span_bits, position & block.span - 1
-    fixed = _read_for_block(words, kind, _pieces(kind, block, down, across, tl.full((), True, tl.int1)))
+    fixed = read_for_block(words, kind, _pieces(kind, block, down, across, tl.full((), True, tl.int1)))
     sums: tl.tuple = ()
     for output in tl.static_range(len(kind.outputs)):
-        sums += (empty_sum(kind, known(kind.outputs[output].sum)),)
+        sums += (empty_sum(kind, output),)
 
     # Pieces start where the element's number, not its column, is a multiple of their length. So a contiguous
     # tensor keeps its wide accesses whatever the rows' length, and a row's first piece may start before it.
@@ -200,16 +115,14 @@ def run_block(words: tl.tuple, kind: tl.constexpr, terms: tl.constexpr, block_nu
     top = block.row_begin
     while top < block.row_end:
         row = top + down
-        of_rows = _read_again(words, kind, "row", Tile(row, across, row < block.row_end), fixed)
+        of_rows = read_again(words, kind, "row", Tile(row, across, row < block.row_end), fixed)
         first = across - row * excess % kind.piece if kind.walk == "along rows" else across
         done = tl.full((), 0, kind.index)
         while done < reach:
             at_an_end = done + block.span > block.columns
             if kind.walk == "along rows":
                 at_an_end |= done == 0
-            sums = _step(
-                words, kind, terms, block, row, first + done, at_an_end & (excess != 0), of_rows, sums
-            )
+            sums = _step(words, kind, block, row, first + done, at_an_end & (excess != 0), of_rows, sums)
             done += block.span
         sums = emit_rows(words, kind, block, top, sums)
         top += tl.full((), kind.tile, kind.index) >> block.span_bits

@@ -7,7 +7,16 @@ from fusednll.backends.triton.access import Tile, read
 from fusednll.backends.triton.arithmetic import anywhere
 from fusednll.backends.triton.block import run_block
 from fusednll.backends.triton.language import device_function, known
+from fusednll.backends.triton.whole_rows import run_whole_rows
 from fusednll.backends.triton.words import number, place, pointer, size
+
+
+@device_function
+def _run(words: tl.tuple, kind: tl.constexpr, block: tl.tensor) -> None:
+    if kind.walk == "whole rows":
+        run_whole_rows(words, kind, block)
+    else:
+        run_block(words, kind, block)
 
 
 @device_function
@@ -34,7 +43,7 @@ def _common_upstream(words: tl.tuple, kind: tl.constexpr, program: tl.tensor) ->
 
 
 @device_function
-def _recheck(words: tl.tuple, kind: tl.constexpr, terms: tl.constexpr, program: tl.tensor) -> None:
+def _recheck(words: tl.tuple, kind: tl.constexpr, program: tl.tensor) -> None:
     """Forward may have guessed the upstream gradient, and then this usually has nothing to do.
 
     So it is started as few programs, which each stand for several blocks.
@@ -49,14 +58,13 @@ def _recheck(words: tl.tuple, kind: tl.constexpr, terms: tl.constexpr, program: 
         tl.store(pointer(seen, tl.float64), upstream, (program == 0) & (seen != 0))
         end = tl.where(upstream == guess, block, end)
     while block < end:
-        run_block(words, kind, terms, block)
+        _run(words, kind, block)
         block += 1
 
 
 @triton.jit
-def fusednll_kernel(words: tl.tuple, kind: tl.constexpr, terms: tl.constexpr) -> None:
-    """`terms` is the `terms_function` of the kind's formula."""
+def fusednll_kernel(words: tl.tuple, kind: tl.constexpr) -> None:
     if kind.upstream_values.data == 0:
-        run_block(words, kind, terms, tl.program_id(0).to(kind.index))
+        _run(words, kind, tl.program_id(0).to(kind.index))
     else:
-        _recheck(words, kind, terms, tl.program_id(0).to(kind.index))
+        _recheck(words, kind, tl.program_id(0).to(kind.index))

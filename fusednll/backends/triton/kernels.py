@@ -14,25 +14,28 @@ from triton.compiler import ASTSource, CompiledKernel
 
 from fusednll import _native
 from fusednll.backends.gpu.kernels import Kernels, Launcher, side_by_side
-from fusednll.backends.triton.formula import terms_function
 from fusednll.backends.triton.kernel import fusednll_kernel
 from fusednll.backends.triton.kind import Kind, describe_kind
 
 
 def compile_kernel(kind: Kind, target: GPUTarget) -> CompiledKernel:
     """Every word is a plain integer to Triton, so it specialises on no size, address or number."""
-    signature = {"words": ("i64",) * kind.words, "kind": "constexpr", "terms": "constexpr"}
-    source = ASTSource(fusednll_kernel, signature, {"kind": kind, "terms": terms_function(kind.formula)})
+    signature = {"words": ("i64",) * kind.words, "kind": "constexpr"}
+    source = ASTSource(fusednll_kernel, signature, {"kind": kind})
     # Implicit contraction would depend on which outputs are wanted, and so would the bits.
     options = {"num_warps": kind.threads // target.warp_size, "enable_fp_fusion": False}
     return triton.compile(source, target, options)
 
 
-class TritonKernels(Kernels):
+class TiledKernels(Kernels):
+    """The launches that the Triton kernel takes, however it is run."""
+
+    whole_rows = in_tiles = True
+
+
+class TritonKernels(TiledKernels):
     def load(self, kinds: Sequence[_native.KernelKind]) -> list[Launcher]:
-        described = [describe_kind(kind, self.threads) for kind in kinds]
-        for kind in described:
-            terms_function(kind.formula)  # Tracing a formula is not for threads.
+        described = [describe_kind(kind, self.threads) for kind in kinds]  # Tracing is not for threads.
         with self._on_device():
             target = triton.runtime.driver.active.get_current_target()
             compiled = side_by_side(functools.partial(compile_kernel, target=target), described)
@@ -47,8 +50,8 @@ class TritonKernels(Kernels):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(kernel))
 
         def launch(blocks: int, stream: int, words: tuple[int, ...]) -> None:
-            # There is no launch metadata and there are no hooks, and the two constants' values are not read.
-            run(blocks, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None, words, 0, 0)
+            # There is no launch metadata and there are no hooks, and the constant's value is not read.
+            run(blocks, 1, 1, stream, kernel.function, kernel.packed_metadata, None, None, None, words, 0)
 
         def launch_on_device(blocks: int, stream: int, words: tuple[int, ...]) -> None:
             with self._on_device():
@@ -58,7 +61,7 @@ class TritonKernels(Kernels):
         return launch if self.driver else launch_on_device
 
 
-class InterpretedKernels(Kernels):
+class InterpretedKernels(TiledKernels):
     # The interpreter's time goes by operations and hardly by elements, so it gets few, large steps.
     threads, steps = 2048, 1
 
@@ -79,6 +82,6 @@ class InterpretedKernels(Kernels):
             options = builder.options
             builder.options = dataclasses.replace(options, sanitize_overflow=False)
             try:
-                fusednll_kernel[(blocks,)](words, kind, terms_function(kind.formula))
+                fusednll_kernel[(blocks,)](words, kind)
             finally:
                 builder.options = options

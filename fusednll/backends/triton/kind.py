@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import triton.language as tl
 
 from fusednll import _native
-from fusednll.backends.triton.formula import Formula, describe_formula
+from fusednll.backends.gpu.kernels import family_of
+from fusednll.backends.triton.passes import Pass, bits, describe_passes
 
 ANY_SPACING = tl.constexpr(-1)
 
@@ -17,6 +18,7 @@ ANY_SPACING = tl.constexpr(-1)
 class Access:
     data: int
     is_number: bool
+    is_position: bool
     dtype: tl.dtype
     read_as: tl.dtype  # The compute type, except for a total weight that may not fit it.
     row_axes: int
@@ -31,11 +33,15 @@ class Access:
     sum: str
     partials: int
     read_each: str  # How often a source is read: for each "block", "row" or "step".
+    values: int  # In a source's register: one for each of a tile's elements, or else for each thread.
 
 
 @dataclass(frozen=True)
 class Kind:
-    formula: Formula
+    passes: tuple[Pass, ...]
+    options: int  # How many.
+    small_floors: tuple[bool, ...]  # For each parameter.
+    maxima: tuple[bool, ...]  # For each output, whether its "sum" is the maximum.
     dtype: tl.dtype  # The compute type.
     index: tl.dtype
     walk: str
@@ -43,6 +49,9 @@ class Kind:
     pack: int
     piece: int
     tile: int  # How many elements a block takes in one step.
+    row_threads: int
+    holds_row: bool
+    across: bool
     words: int
     upstream_values: Access
     sources: tuple[Access, ...]
@@ -51,7 +60,10 @@ class Kind:
 
 def describe_kind(kind: _native.KernelKind, threads: int) -> Kind:
     return Kind(
-        formula=describe_formula(kind.formula),
+        passes=describe_passes(kind),
+        options=len(family_of(kind.family).options),
+        small_floors=bits(kind.formula.small_floors, kind.formula.parameters),
+        maxima=bits(kind.formula.maxima, len(kind.outputs)),
         dtype=tl.float64 if kind.in_double else tl.float32,
         index=tl.uint64 if kind.wide_indices else tl.uint32,
         walk=kind.walk,
@@ -59,19 +71,23 @@ def describe_kind(kind: _native.KernelKind, threads: int) -> Kind:
         pack=kind.pack,
         piece=kind.piece,
         tile=threads * kind.pack,
+        row_threads=kind.row_threads,
+        holds_row=bool(kind.holds_row),
+        across=bool(kind.across),
         words=kind.words,
-        upstream_values=_describe_access(kind.upstream_values, kind),
-        sources=tuple(_describe_access(access, kind) for access in kind.sources),
-        outputs=tuple(_describe_access(access, kind) for access in kind.outputs),
+        upstream_values=_describe_access(kind.upstream_values, kind, threads),
+        sources=tuple(_describe_access(access, kind, threads) for access in kind.sources),
+        outputs=tuple(_describe_access(access, kind, threads) for access in kind.outputs),
     )
 
 
-def _describe_access(access: _native.Access, kind: _native.KernelKind) -> Access:
-    keeps_its_columns = access.column_axes == 0 or kind.walk == "down columns"
+def _describe_access(access: _native.Access, kind: _native.KernelKind, threads: int) -> Access:
+    keeps_its_columns = access.column_axes == 0 or kind.walk == "down columns" or kind.holds_row
     moves_together = access.spacing > 1 and access.run > 1
     return Access(
         data=access.data,
         is_number=bool(access.is_number),
+        is_position=bool(access.is_position),
         dtype=tl.uint8 if access.dtype == "bool" else getattr(tl, access.dtype),
         read_as=tl.float64 if kind.in_double or access.dtype == "float64" else tl.float32,
         row_axes=access.row_axes,
@@ -92,4 +108,5 @@ def _describe_access(access: _native.Access, kind: _native.KernelKind) -> Access
             if access.column_axes == 0
             else "step"
         ),
+        values=threads if kind.walk == "whole rows" and access.column_axes == 0 else threads * kind.pack,
     )

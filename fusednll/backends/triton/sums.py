@@ -2,6 +2,8 @@
 
 `tl.sum` adds in the order of its operand's register layout, which the compiler picks anew for each set of
 wanted outputs. A sum of two has only one order, so longer ones are built from those.
+
+Where an output asks for it, "adding" takes the maximum, which passes over NaN.
 """
 
 import triton
@@ -9,7 +11,7 @@ import triton.language as tl
 
 from fusednll.backends.triton.access import Tile, write
 from fusednll.backends.triton.kind import Kind
-from fusednll.backends.triton.language import device_function, known, log2, sum_along
+from fusednll.backends.triton.language import INTERPRETED, device_function, known, log2, sum_along
 from fusednll.backends.triton.words import number, place, pointer, size
 
 
@@ -18,11 +20,41 @@ def _has_sum(kind: Kind, way: str) -> bool:
     return way in [output.sum for output in kind.outputs]
 
 
+@triton.constexpr_function
+def _neutral(kind: Kind, output: int) -> float:
+    return float("-inf") if kind.maxima[output] else 0.0
+
+
 @device_function
-def empty_sum(kind: tl.constexpr, way: tl.constexpr) -> tl.tensor:
+def nothing(kind: tl.constexpr, output: tl.constexpr, length: tl.constexpr) -> tl.tensor:
+    """Sums of no terms."""
+    return tl.full((length,), _neutral(kind, output), tl.float64)
+
+
+@device_function
+def terms_inside(kind: tl.constexpr, output: tl.constexpr, x: tl.tensor, is_inside: tl.tensor) -> tl.tensor:
+    if INTERPRETED and kind.maxima[output]:  # The interpreter's maximum keeps a NaN, or warns of it.
+        is_inside &= x == x
+    return tl.where(is_inside, x, _neutral(kind, output))
+
+
+@device_function
+def add(kind: tl.constexpr, output: tl.constexpr, x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    return tl.maximum(x, y) if kind.maxima[output] else x + y
+
+
+@device_function
+def add_pairs(kind: tl.constexpr, output: tl.constexpr, pairs: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    return tl.max(pairs, axis) if kind.maxima[output] else sum_along(pairs, axis)
+
+
+@device_function
+def empty_sum(kind: tl.constexpr, output: tl.constexpr) -> tl.tensor:
     """An output's running sums: one for each column or else each piece of the tile, or a placeholder."""
-    length: tl.constexpr = 1 if way == "none" else kind.tile if way == "column" else kind.tile // kind.piece
-    return tl.full((length,), 0, tl.float64)
+    way: tl.constexpr = kind.outputs[output].sum
+    return nothing(
+        kind, output, 1 if way == "none" else kind.tile if way == "column" else kind.tile // kind.piece
+    )
 
 
 @device_function
@@ -31,21 +63,23 @@ def accumulate(kind: tl.constexpr, sums: tl.tuple, results: tl.tuple, is_inside:
     for output in tl.static_range(len(sums)):
         running = sums[output]
         if kind.outputs[output].sum != "none":
-            terms = tl.where(is_inside, results[output], 0.0)
+            terms = terms_inside(kind, output, results[output], is_inside)
             # A piece is added in the compute type, because float64 is slow on most GPUs.
             for _ in tl.static_range(log2(kind.tile // running.shape[0])):
-                terms = sum_along(tl.reshape(terms, (terms.shape[0] // 2, 2)), 1)
-            running += terms.to(tl.float64)
+                terms = add_pairs(kind, output, tl.reshape(terms, (terms.shape[0] // 2, 2)), 1)
+            running = add(kind, output, running, terms.to(tl.float64))
         updated += (running,)
     return updated
 
 
 @device_function
-def _add_across(x: tl.tensor, nearest: tl.tensor, group: tl.tensor) -> tl.tensor:
+def _add_across(
+    kind: tl.constexpr, output: tl.constexpr, x: tl.tensor, nearest: tl.tensor, group: tl.tensor
+) -> tl.tensor:
     """Each value plus those in its group that are a multiple of `nearest` away. Both are powers of two."""
     distance = tl.cast(nearest, tl.int32)
     while distance < tl.cast(group, tl.int32):
-        x += tl.gather(x, tl.arange(0, x.shape[0]) ^ distance, 0)
+        x = add(kind, output, x, tl.gather(x, tl.arange(0, x.shape[0]) ^ distance, 0))
         distance *= 2
     return x
 
@@ -64,7 +98,7 @@ def _parts_and_results(words: tl.tuple, kind: tl.constexpr, way: tl.constexpr) -
 
 
 @device_function
-def _write_result(
+def write_result(
     words: tl.tuple, kind: tl.constexpr, output: tl.constexpr, at: Tile, sums: tl.tensor
 ) -> None:
     if output == 0:
@@ -77,7 +111,7 @@ def _emit(words: tl.tuple, kind: tl.constexpr, output: tl.constexpr, at: Tile, s
     """Delivers a block's share. Here and below, a tile's rows are parts and its columns are results."""
     parts, results = _parts_and_results(words, kind, known(kind.outputs[output].sum))
     if parts == 1:
-        _write_result(words, kind, output, at, sums)
+        write_result(words, kind, output, at, sums)
     else:
         partials = pointer(words[kind.outputs[output].partials], tl.float64)
         tl.store(partials + (at.row * results + at.column), sums, at.mask)
@@ -94,8 +128,10 @@ def emit_rows(
             first = tl.arange(0, kind.tile // kind.piece).to(kind.index) * kind.piece
             row = top + (first >> block.span_bits)
             at = Tile(block.column_block, row, (first & block.span - 1 == 0) & (row < block.row_end))
-            _emit(words, kind, output, at, _add_across(sums[output], 1, block.span // kind.piece))
-            unfinished += (empty_sum(kind, "row"),)
+            _emit(
+                words, kind, output, at, _add_across(kind, output, sums[output], 1, block.span // kind.piece)
+            )
+            unfinished += (empty_sum(kind, output),)
         else:
             unfinished += (sums[output],)
     return unfinished
@@ -107,10 +143,10 @@ def emit_columns_and_totals(words: tl.tuple, kind: tl.constexpr, block: tl.tuple
         position = tl.arange(0, sums[output].shape[0]).to(kind.index)
         if kind.outputs[output].sum == "column":  # The block is one step wide.
             at = Tile(block.row_block, block.column_begin + position, position < block.columns)
-            _emit(words, kind, output, at, _add_across(sums[output], block.span, kind.tile))
+            _emit(words, kind, output, at, _add_across(kind, output, sums[output], block.span, kind.tile))
         elif kind.outputs[output].sum == "total":
             at = Tile(block.number, position, position == 0)
-            _emit(words, kind, output, at, _add_across(sums[output], 1, position.shape[0]))
+            _emit(words, kind, output, at, _add_across(kind, output, sums[output], 1, position.shape[0]))
 
 
 @device_function
@@ -139,15 +175,17 @@ def _add_partials(
 
     while begin < end:
         result = begin + (position & width - 1)
-        sums = tl.full((length,), 0, tl.float64)
+        sums = nothing(kind, output, length)
         top = tl.full((), 0, kind.index)
         while top < parts:
             part = top + (position >> width_bits)
             wanted = (part < parts) & (result < end)
-            sums += tl.load(partials + (part * results + result), wanted, 0, cache_modifier=".cg")  # Not L1.
+            at = partials + (part * results + result)
+            terms = tl.load(at, wanted, _neutral(kind, output), cache_modifier=".cg")  # Not from a stale L1.
+            sums = add(kind, output, sums, terms)
             top += tl.full((), length, kind.index) >> width_bits
-        at = Tile(top, result, (position < width) & (result < end))
-        _write_result(words, kind, output, at, _add_across(sums, width, length))
+        first = Tile(top, result, (position < width) & (result < end))
+        write_result(words, kind, output, first, _add_across(kind, output, sums, width, length))
         begin += width
 
 
@@ -173,7 +211,7 @@ def finish_sums(words: tl.tuple, kind: tl.constexpr, block: tl.tuple) -> None:
     """The last of the blocks that share some results adds them up, which saves a launch."""
     if _has_sum(kind, "total"):
         _finish(words, kind, "total", 0, tl.full((), 0, kind.index), tl.full((), 1, kind.index))
-    if _has_sum(kind, "row"):
+    if _has_sum(kind, "row") and kind.walk != "whole rows":
         _finish(words, kind, "row", 1 + block.row_block, block.row_begin, block.row_end)
     if _has_sum(kind, "column"):
         bands = tl.where(size(words, kind, "column_blocks") > 1, size(words, kind, "row_blocks"), 0)

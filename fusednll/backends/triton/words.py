@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from fusednll import _native
-from fusednll.backends.triton.language import device_function
+from fusednll.backends.triton.language import device_function, known
 
 _PLACES = tl.constexpr(_native.WORDS)
 
@@ -34,12 +34,10 @@ def number(word: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 def options_and_floors(words: tl.tuple, kind: tl.constexpr) -> tuple[tl.tuple, tl.tuple]:
     """As float64, which formulas take them in."""
     options: tl.tuple = ()
-    for option in tl.static_range(len(kind.formula.positive_options)):
+    for option in tl.static_range(known(kind.options)):
         options += (number(words[place("options") + option], kind.dtype).to(tl.float64),)
     floors: tl.tuple = ()
-    for slot in tl.static_range(len(kind.formula.small_floors)):
+    for slot in tl.static_range(len(kind.small_floors)):
         word = words[place("floors") + slot]
-        floors += (
-            number(word, tl.float64 if kind.formula.small_floors[slot] else kind.dtype).to(tl.float64),
-        )
+        floors += (number(word, tl.float64 if kind.small_floors[slot] else kind.dtype).to(tl.float64),)
     return options, floors
