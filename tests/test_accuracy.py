@@ -299,8 +299,8 @@ def oracles(sweep, dtype, link):
     return found
 
 
-# These round log y or y times a concentration, and can be so sharp that a move of an ulp overflows a result.
-SHARP = ("log_normal", "log_normal_tail", "beta")
+# These round a function of y, and can be so sharp that a move of an ulp overflows a result.
+SHARP = ("log_normal", "log_normal_tail", "beta", "weibull", "weibull_tail")
 
 
 def assert_within_bound(kernel, sweep, points, dtype, link, prepare=lambda loss: loss):

@@ -37,6 +37,10 @@ PAIRS = {
         lambda a, b: fn.Gamma(fn.Exp(a, 0.5), fn.Exp(b)),
         lambda a, b: torchs.Gamma(a.exp() + 0.5, b.exp()),
     ),
+    "log_normal": (
+        lambda a, b: fn.LogNormal(a, fn.Sigmoid(b, 0.1)),
+        lambda a, b: torchs.LogNormal(a, b.sigmoid() + 0.1),
+    ),
     "von_mises": (lambda a, b: fn.VonMises(a, fn.Exp(b)), lambda a, b: torchs.VonMises(a, b.exp())),
     "negative_binomial": (
         lambda a, b: fn.NegativeBinomial(fn.Exp(a), fn.Exp(b), exposure=3),

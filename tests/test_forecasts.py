@@ -37,6 +37,8 @@ FAMILIES = {
     "student_t": (lambda a, b: fn.StudentT(4, a, b), lambda a, b: stats.t(4, a, b)),
     "exponential": (lambda a, b: fn.Exponential(a * b), lambda a, b: stats.expon(scale=1 / (a * b))),
     "gamma": (lambda a, b: fn.Gamma(2.5, a * b), lambda a, b: stats.gamma(2.5, scale=1 / (a * b))),
+    "log_normal": (lambda a, b: fn.LogNormal(a, b / 4), lambda a, b: stats.lognorm(b / 4, scale=math.e**a)),
+    "weibull": (fn.Weibull, lambda a, b: stats.weibull_min(b, scale=a)),
     "von_mises": (fn.VonMises, lambda a, b: stats.vonmises(b, a)),
     "poisson": (fn.Poisson, lambda a, b: stats.poisson(a * b)),
     "negative_binomial": (
@@ -44,7 +46,7 @@ FAMILIES = {
         lambda a, b: stats.nbinom(2, 2 / (2 + a * b)),
     ),
 }
-CONTINUOUS = list(FAMILIES)[:6]
+CONTINUOUS = list(FAMILIES)[:8]
 A, B = double([0.5, 1.0, 2.0]), double([0.3, 1.0, 9.0])
 
 
@@ -99,6 +101,12 @@ def test_the_ends_and_what_is_no_number(name):
             lambda: area(lambda y: oracle.gamma(mp.mpf(1e12), 1, y), 1e12 - 8e6, 1e5),
         ),
         (fn.Gamma(2e5, 1), 1.9e5, lambda: area(lambda y: oracle.gamma(mp.mpf(2e5), 1, y), 1.9e5, 20)),
+        (fn.LogNormal(0, 1), math.exp(-30), lambda: mp.ncdf(-30)),
+        (fn.Weibull(2, 3), 2e-80, lambda: 1e-240),
+        (fn.Weibull(1, 1.25), 1e-200, lambda: 1e-250),
+        (fn.Beta(3, 1), 1e-90, lambda: 1e-270),
+        (fn.Beta(1, 1e30), 1e-200, lambda: 1e-170),
+        (fn.Beta(1e4, 1e4), 0.4, lambda: area(lambda y: oracle.beta(mp.mpf(1e4), 1e4, y), 0.4, 1e-4)),
         (fn.StudentT(1), -1e200, lambda: 1e-200 / math.pi),
         (fn.StudentT(4), -1e6, lambda: 3e-24),
         (fn.StudentT(fn.Exp(raw(800))), -9, lambda: mp.ncdf(-9)),
@@ -182,6 +190,8 @@ def test_the_gradient_at_a_mean_of_zero(build):
         ("no derivative in df", lambda shape, other: fn.StudentT(shape, other).icdf(0.2)),
         ("igamma", lambda shape, other: fn.Gamma(shape, other).cdf(1)),
         ("no derivative in concentration", lambda shape, other: fn.Gamma(shape, other).icdf(0.2)),
+        ("no derivative in the concentrations", lambda shape, other: fn.Beta(shape, 2).cdf(other / 3)),
+        ("no derivative in the concentrations", lambda shape, other: fn.Beta(2, shape).icdf(other / 3)),
         ("no derivative in concentration", lambda shape, other: fn.VonMises(other, shape).icdf(0.2)),
         ("no derivative in concentration", lambda shape, other: fn.NegativeBinomial(other, shape).cdf(1)),
     ],
@@ -228,6 +238,24 @@ def test_what_counts_lack():
         (lambda: fn.Gamma(fn.Exp(raw(800)), fn.Exp(raw(799))).sample(), math.e),
         (lambda: fn.Gamma(fn.Exp(raw(-800)), fn.Exp(raw(-400))).variance, 1),
         (lambda: fn.Gamma(1e9, 1).entropy(), 1.4189385 + math.log(1e9) / 2),
+        (lambda: fn.LogNormal(0, 1e-20).stddev, 1e-20),
+        (lambda: fn.LogNormal(-900, 30).stddev, 1),
+        (lambda: fn.Weibull(1, 2e3).stddev, mp.sqrt(mp.gamma(1 + 1e-3) - mp.gamma(1 + 5e-4) ** 2)),
+        (lambda: fn.Weibull(1, 1e20).stddev, math.pi / math.sqrt(6) * 1e-20),
+        (lambda: fn.Weibull(fn.Exp(raw(-860)), 0.005).mean, mp.gamma(201) * mp.exp(-860)),
+        (lambda: fn.Weibull(1, 0.5).mode, 0),
+        (lambda: fn.Beta(fn.Exp(raw(800)), fn.Exp(raw(799))).mean, 1 / (1 + 1 / math.e)),
+        (lambda: fn.Beta(fn.Exp(raw(800)), fn.Exp(raw(799))).mode, 1 / (1 + 1 / math.e)),
+        (lambda: fn.Beta(fn.Exp(raw(800)), fn.Exp(raw(799))).sample(), 1 / (1 + 1 / math.e)),
+        (lambda: fn.Beta(fn.Exp(raw(800)), fn.Exp(raw(799))).icdf(0.1), 1 / (1 + 1 / math.e)),
+        (lambda: fn.Beta(fn.Exp(raw(-800)), fn.Exp(raw(-799))).cdf(0.5), 1 / (1 + 1 / math.e)),
+        (lambda: fn.Beta(fn.Exp(raw(-800)), fn.Exp(raw(-800))).variance, 0.25),
+        (lambda: fn.Beta(1e12, 1e12).entropy(), 1.4189385 - math.log(8e12) / 2),
+        (lambda: fn.Bernoulli(logits=raw(60)).variance, math.exp(-60)),
+        (lambda: fn.Bernoulli(logits=raw(60)).cdf(0), math.exp(-60)),
+        (lambda: fn.Bernoulli(logits=raw(60)).entropy(), 61 * math.exp(-60)),
+        (lambda: fn.Bernoulli(logits=raw(1e-20)).mode, 1),
+        (lambda: fn.Bernoulli(1.0).entropy(), 0),
         (lambda: fn.Poisson(fn.Exp(raw(-110)), 1e30).mean, math.exp(-110) * 1e30),
         (lambda: fn.Poisson(fn.Exp(raw(-110)), 1e30).rate, math.exp(-110) * 1e30),
         (lambda: fn.Poisson(fn.Exp(raw(-math.inf))).mean, 0),
@@ -252,6 +280,10 @@ def test_moments_at_the_extremes(moment, exact):
         *[fn.NegativeBinomial(double(mean), r) for mean in (3, 1e21) for r in (0.01, 3, 1e30)],
         *[fn.StudentT(double(df)) for df in (0.05, 3, 1e40)],
         *[fn.Gamma(double(a), 2) for a in (0.05, 1e6, 1e20)],
+        *[fn.Beta(double(a), b) for a, b in ((0.05, 2), (3, 0.5), (2, 1e20), (1e12, 3e12))],
+        *[fn.Weibull(double(2), k) for k in (0.05, 1.2, 1e6)],
+        fn.LogNormal(double(1), 3),
+        fn.Bernoulli(double(0.2)),
     ],
     ids=lambda each: repr(each.to_torch()),
 )
@@ -262,6 +294,9 @@ def test_samples_follow_the_cdf(distribution):
 def test_samples_stay_in_the_support():
     assert (fn.NegativeBinomial(1e21, 3).sample((100,)) > 1e18).all()
     assert (fn.Gamma(1e-3, 1).sample((100,)) > 0).all()
+    for distribution in (fn.Weibull(1, 0.05), fn.Beta(1e-5, 3e-5)):
+        assert distribution.log_prob(distribution.sample((1000,))).isfinite().all()
+    assert fn.Beta(1e-5, 3e-5).sample((4000,)).round().mean().item() == pytest.approx(0.25, abs=0.03)
     assert (fn.VonMises(100, fn.Exp(raw(40))).sample((100,)) - (100 - 16 * math.tau)).abs().max() < 1e-6
 
 

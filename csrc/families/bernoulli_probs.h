@@ -28,13 +28,14 @@ struct bernoulli_probs : Family</*parameters=*/1> {
                                                  Detours& detours) {
     const Parameter<V>& probs = parameters[kProbs];
     const V p = probs.value;
+    // Negating would give -0, and -inf below.
     V expm1_of_raw_probs{};
     if (probs.is_exp_of_raw) {
       expm1_of_raw_probs = probs.once(0, FUSEDNLL_LAZY(expm1(probs.raw, p)));
     } else {
       expm1_of_raw_probs = p - 1;
     }
-    const V q = -expm1_of_raw_probs;
+    const V q = 0 - expm1_of_raw_probs;
     const V other = 1 - y;
     const auto is_certain = (q == 0) & (other == 0);
     V log_p{}, log_q{}, loss{};

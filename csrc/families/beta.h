@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/family.h"
+#include "math/beta.h"
 #include "math/logarithms.h"
 #include "math/ranges.h"
 #include "math/stirling.h"
@@ -119,76 +120,45 @@ struct beta : Family</*parameters=*/2> {
       target_gradient = expm1_of_raw_concentration0 / rest - expm1_of_raw_concentration1 / y;
     }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
+      if (concentration1.is_exp_of_raw) {
+        expm1_of_raw_concentration1 = expm1(concentration1.raw, a);
+      } else {
+        expm1_of_raw_concentration1 = a - 1;
+      }
+      if (concentration0.is_exp_of_raw) {
+        expm1_of_raw_concentration0 = expm1(concentration0.raw, b);
+      } else {
+        expm1_of_raw_concentration0 = b - 1;
+      }
+      // The same in wide numbers, and at the ends of the interval. In this order a GPU has registers enough.
+      // Where the share is 0, the density is 0 or infinite unless its power is 0.
+      const V at_end = select(y == 0,
+                              select(expm1_of_raw_concentration1 == 0, -concentration0.log(),
+                                     expm1_of_raw_concentration1 * INFINITY),
+                              select(expm1_of_raw_concentration0 == 0, -concentration1.log(),
+                                     expm1_of_raw_concentration0 * INFINITY));
       const WideParameter<V> wide_concentration1 = concentration1.wide();
-      // The same in wide numbers, and at the ends of the interval.
       const Wide<V> careful_a = wide_concentration1.value;
       const WideParameter<V> wide_concentration0 = concentration0.wide();
       const Wide<V> careful_b = wide_concentration0.value;
-      const Wide<V> share = wide(y);
-      const Wide<V> careful_rest = wide(1 - y);
-      const Wide<V> careful_n = careful_a + careful_b;
-      const Wide<V> a1 = careful_a + Wide<V>{1, 0};
+      const V careful_rest = 1 - y;
+      const V y_gradient = narrow(
+          select_wide(overflows(b), careful_b, wide(expm1_of_raw_concentration0)) / wide(careful_rest) -
+          select_wide(overflows(a), careful_a, wide(expm1_of_raw_concentration1)) / wide(y));
       const Wide<V> n1 = careful_a + careful_b + Wide<V>{1, 0};
-      const V careful_inverse_a1 = narrow(Wide<V>{1, 0} / a1);
-      const V careful_inverse_n1 = narrow(Wide<V>{1, 0} / n1);
-      const Wide<V> careful_u = share * careful_b / a1 - careful_rest;
-      const WideLog1p<V> careful_logarithm = wide_log1p(careful_u, share * n1 / a1);
-      const auto is_small = a < 0.5;
-      const Wide<V> select_wide_of_a =
-          select_wide(overflows(a), careful_a, wide(expm1_of_raw_concentration1));
-      const Wide<V> misfit =
-          select_wide(is_small, careful_a, select_wide_of_a) * careful_logarithm.shortfall +
-          select_wide(is_small, careful_u, careful_u + careful_u);
-      const Wide<V> digammas = wide(scaled_digamma_remainder(careful_inverse_a1)) / a1 -
-                               wide(scaled_digamma_remainder(careful_inverse_n1)) / n1;
-      const Wide<V> gradient = wide_concentration1.slope * (digammas - careful_logarithm.value) -
-                               wide_concentration1.log_slope * (careful_b / (careful_a + careful_b));
-      const Wide<V> one_factor = select_wide(is_small, share, a1 / n1) / careful_a;
-      const Wide<V> one_misfit = misfit + wide(stirling_remainder(careful_inverse_a1));
-      const V one_gradient = narrow(gradient);
-      const Wide<V> careful_a1 = careful_b + Wide<V>{1, 0};
-      const Wide<V> careful_n1 = careful_b + careful_a + Wide<V>{1, 0};
-      const V careful_inverse_a1_2 = narrow(Wide<V>{1, 0} / careful_a1);
-      const V careful_inverse_n1_2 = narrow(Wide<V>{1, 0} / careful_n1);
-      const Wide<V> careful_u_2 = careful_rest * careful_a / careful_a1 - share;
-      const WideLog1p<V> careful_logarithm_2 =
-          wide_log1p(careful_u_2, careful_rest * careful_n1 / careful_a1);
-      const auto careful_is_small = b < 0.5;
-      const Wide<V> select_wide_of_b =
-          select_wide(overflows(b), careful_b, wide(expm1_of_raw_concentration0));
-      const Wide<V> careful_misfit =
-          select_wide(careful_is_small, careful_b, select_wide_of_b) * careful_logarithm_2.shortfall +
-          select_wide(careful_is_small, careful_u_2, careful_u_2 + careful_u_2);
-      const Wide<V> careful_digammas = wide(scaled_digamma_remainder(careful_inverse_a1_2)) / careful_a1 -
-                                       wide(scaled_digamma_remainder(careful_inverse_n1_2)) / careful_n1;
-      const Wide<V> careful_gradient =
-          wide_concentration0.slope * (careful_digammas - careful_logarithm_2.value) -
-          wide_concentration0.log_slope * (careful_a / (careful_b + careful_a));
-      const Wide<V> zero_factor =
-          select_wide(careful_is_small, careful_rest, careful_a1 / careful_n1) / careful_b;
-      const Wide<V> zero_misfit = careful_misfit + wide(stirling_remainder(careful_inverse_a1_2));
-      const V zero_gradient = narrow(careful_gradient);
-      const V roots = fma(
-          0.5,
-          wide_log((careful_a + Wide<V>{1, 0}) * (careful_b + Wide<V>{1, 0}) / (careful_n + Wide<V>{1, 0})),
-          kLog2Pi / 2);
-      const V normaliser = wide_log(one_factor * careful_n * zero_factor) + roots -
-                           stirling_remainder(narrow(Wide<V>{1, 0} / (careful_n + Wide<V>{1, 0})));
-      const V inside = narrow(one_misfit + zero_misfit) + normaliser;
-      // Where the share is 0, the density is 0 or infinite unless its power is 0.
-      loss = select(extreme,
-                    select(y == 0,
-                           select(expm1_of_raw_concentration1 == 0, -concentration0.log(),
-                                  expm1_of_raw_concentration1 * INFINITY),
-                           select(y == 1,
-                                  select(expm1_of_raw_concentration0 == 0, -concentration1.log(),
-                                         expm1_of_raw_concentration0 * INFINITY),
-                                  inside)),
-                    loss);
-      concentration1_gradient = select(extreme, one_gradient, concentration1_gradient);
-      concentration0_gradient = select(extreme, zero_gradient, concentration0_gradient);
-      target_gradient = select(extreme, narrow(select_wide_of_b / careful_rest - select_wide_of_a / share),
-                               target_gradient);
+      const V roots = fma(0.5, wide_log((careful_a + Wide<V>{1, 0}) * (careful_b + Wide<V>{1, 0}) / n1),
+                          kLog2Pi / 2 - stirling_remainder(narrow(Wide<V>{1, 0} / n1)));
+      const WideBetaSide<V> one = wide_beta_side(careful_a, expm1_of_raw_concentration1,
+                                                 wide_concentration1.log_slope, careful_b, y, careful_rest);
+      const V partial = one.misfit + roots;
+      const Wide<V> factor = one.factor * (careful_a + careful_b);
+      const WideBetaSide<V> zero = wide_beta_side(careful_b, expm1_of_raw_concentration0,
+                                                  wide_concentration0.log_slope, careful_a, careful_rest, y);
+      const V inside = partial + zero.misfit + wide_log(factor * zero.factor);
+      loss = select(extreme, select((y == 0) | (y == 1), at_end, inside), loss);
+      concentration1_gradient = select(extreme, one.gradient, concentration1_gradient);
+      concentration0_gradient = select(extreme, zero.gradient, concentration0_gradient);
+      target_gradient = select(extreme, y_gradient, target_gradient);
     }
     return {loss, {concentration1_gradient, concentration0_gradient, target_gradient}};
   }

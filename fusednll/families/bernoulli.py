@@ -29,7 +29,7 @@ def bernoulli_probs(probs: Parameter, y: Value) -> Terms:
 
     A link that takes p above 1 gives NaN.
     """
-    p, q, other = probs.value, -probs.less_one, 1 - y
+    p, q, other = probs.value, 0 - probs.less_one, 1 - y  # Negating would give -0, and -inf below.
     log_p, log_q = probs.log, log1p(-p, q).value
     is_certain = (q == 0) & (other == 0)
     loss = -xmul(y, log_p) - select(is_certain, 0, other * log_q)

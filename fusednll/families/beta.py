@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from fusednll.families.declaration import NON_NEGATIVE, UNIT, family
 from fusednll.formulas import LOG_2PI, Parameter, Terms, Value, at_most, fma, quick_log, rarely, select
+from fusednll.formulas.mathematics.beta import wide_beta_side
 from fusednll.formulas.mathematics.logarithms import log1p
 from fusednll.formulas.mathematics.ranges import far_apart
 from fusednll.formulas.mathematics.stirling import (
     digamma_remainder,
-    scaled_digamma_remainder,
     stirling_remainder,
 )
-from fusednll.formulas.mathematics.wide import ONE, Wide, narrow, select_wide, wide, wide_log, wide_log1p
+from fusednll.formulas.mathematics.wide import ONE, narrow, wide, wide_log
 
 
 @family({"concentration1": NON_NEGATIVE, "concentration0": NON_NEGATIVE, "target": UNIT})
@@ -70,42 +70,17 @@ def _side(
 
 
 def _out_of_range(concentration1: Parameter, concentration0: Parameter, y: Value) -> tuple[Value, ...]:
-    """The same in wide numbers, and at the ends of the interval."""
-    a, b, share, rest = concentration1.wide.value, concentration0.wide.value, wide(y), wide(1 - y)
-    n = a + b
-    one_misfit, one_factor, one_gradient = _wide_side(concentration1, b, share, rest)
-    zero_misfit, zero_factor, zero_gradient = _wide_side(concentration0, a, rest, share)
-    roots = fma(0.5, wide_log((a + ONE) * (b + ONE) / (n + ONE)), LOG_2PI / 2)
-    normaliser = wide_log(one_factor * n * zero_factor) + roots - stirling_remainder(narrow(ONE / (n + ONE)))
-    inside = narrow(one_misfit + zero_misfit) + normaliser
-    return (
-        select(
-            y == 0,
-            _at_end(concentration1, concentration0),
-            select(y == 1, _at_end(concentration0, concentration1), inside),
-        ),
-        one_gradient,
-        zero_gradient,
-        narrow(concentration0.wide_less_one / rest - concentration1.wide_less_one / share),
-    )
-
-
-def _wide_side(own: Parameter, b: Wide, share: Wide, rest: Wide) -> tuple[Wide, Wide, Value]:
-    a = own.wide.value
-    a1, n1 = a + ONE, a + b + ONE
-    inverse_a1, inverse_n1 = narrow(ONE / a1), narrow(ONE / n1)
-    u = share * b / a1 - rest
-    logarithm = wide_log1p(u, share * n1 / a1)
-    is_small = own.value < 0.5
-    misfit = select_wide(is_small, a, own.wide_less_one) * logarithm.shortfall + select_wide(
-        is_small, u, u + u
-    )
-    digammas = (
-        wide(scaled_digamma_remainder(inverse_a1)) / a1 - wide(scaled_digamma_remainder(inverse_n1)) / n1
-    )
-    gradient = own.wide.slope * (digammas - logarithm.value) - own.wide.log_slope * (b / (a + b))
-    factor = select_wide(is_small, share, a1 / n1) / a
-    return misfit + wide(stirling_remainder(inverse_a1)), factor, narrow(gradient)
+    """The same in wide numbers, and at the ends of the interval. In this order a GPU has registers enough."""
+    at_end = select(y == 0, _at_end(concentration1, concentration0), _at_end(concentration0, concentration1))
+    a, b, rest = concentration1.wide.value, concentration0.wide.value, 1 - y
+    y_gradient = narrow(concentration0.wide_less_one / wide(rest) - concentration1.wide_less_one / wide(y))
+    n1 = a + b + ONE
+    roots = fma(0.5, wide_log((a + ONE) * (b + ONE) / n1), LOG_2PI / 2 - stirling_remainder(narrow(ONE / n1)))
+    one = wide_beta_side(a, concentration1.less_one, concentration1.wide.log_slope, b, y, rest)
+    partial, factor = one.misfit + roots, one.factor * (a + b)
+    zero = wide_beta_side(b, concentration0.less_one, concentration0.wide.log_slope, a, rest, y)
+    inside = (partial + zero.misfit) + wide_log(factor * zero.factor)
+    return select((y == 0) | (y == 1), at_end, inside), one.gradient, zero.gradient, y_gradient
 
 
 def _at_end(own: Parameter, other: Parameter) -> Value:

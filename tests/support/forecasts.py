@@ -30,6 +30,8 @@ REALS = {
     **{f"student_t_{df}": (fn.StudentT(df, ONE, 2), stats.t(df, 1, 2).cdf) for df in (0.8, 1, 1.000004, 4)},
     "exponential": (fn.Exponential(ONE * 2), stats.expon(scale=0.5).cdf),
     **{f"gamma_{a}": (fn.Gamma(a, ONE * 2), stats.gamma(a, scale=0.5).cdf) for a in (0.3, 7)},
+    "log_normal": (fn.LogNormal(ONE, 0.8), stats.lognorm(0.8, scale=torch.e).cdf),
+    **{f"weibull_{k}": (fn.Weibull(ONE * 2, k), stats.weibull_min(k, scale=2).cdf) for k in (0.7, 3)},
     "torch_chi2": (torchs.Chi2(ONE * 3), stats.chi2(3).cdf),
     "torch_log_normal": (torchs.LogNormal(ONE, 0.5), stats.lognorm(0.5, scale=torch.e).cdf),
     "torch_weibull": (torchs.Weibull(ONE * 2, 1.5), stats.weibull_min(1.5, scale=2).cdf),

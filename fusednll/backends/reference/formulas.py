@@ -174,7 +174,7 @@ def bernoulli(call: Call, logits: Parameter, y: Tensor) -> Tensor:
 
 
 def bernoulli_probs(call: Call, probs: Parameter, y: Tensor) -> Tensor:
-    p, q = probs.value, -probs.less_one()
+    p, q = probs.value, 0 - probs.less_one()
     is_certain, is_small = (q == 0) & (y == 1), p < 0.5
     log_q = torch.where(is_small, (-torch.where(is_small, p, 0)).log1p(), torch.where(is_certain, 1, q).log())
     return -y * probs.log(unused=y == 0) - (1 - y) * log_q
