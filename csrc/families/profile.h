@@ -13,8 +13,8 @@ namespace fusednll::families {
 //
 // Those means add up to the row's count, so a good fit has no large terms that cancel. The gradients are
 // those of the whole row's loss, with what `profile_total` adds to the target's.
-struct profile : Family</*parameters=*/7> {
-  enum { kRate, kTotal, kLogTotal, kExposure, kLogExposure, kPull, kTotalWeight, kTarget };
+struct profile : Family</*parameters=*/8> {
+  enum { kRate, kTotal, kLogPeak, kLogRelativeTotal, kCount, kExposure, kPull, kTotalWeight, kTarget };
   static constexpr const char* kName = "profile";
   static constexpr bool kFiniteInputs = false;
   static constexpr bool kIsPart = true;
@@ -23,9 +23,10 @@ struct profile : Family</*parameters=*/7> {
     switch (input) {
       case kRate: return {0, kUnbounded, 1};
       case kTotal: return {-kUnbounded, kUnbounded, 1};
-      case kLogTotal: return {-kUnbounded, kUnbounded, 1};
+      case kLogPeak: return {-kUnbounded, kUnbounded, 1};
+      case kLogRelativeTotal: return {-kUnbounded, kUnbounded, 1};
+      case kCount: return {-kUnbounded, kUnbounded, 1};
       case kExposure: return {-kUnbounded, kUnbounded, 1};
-      case kLogExposure: return {-kUnbounded, kUnbounded, 1};
       case kPull: return {-kUnbounded, kUnbounded, 1};
       case kTotalWeight: return {-kUnbounded, kUnbounded, 1};
       default: return {0, kUnbounded, 1};
@@ -37,9 +38,10 @@ struct profile : Family</*parameters=*/7> {
                                                  Detours& detours) {
     const Parameter<V>& rate = parameters[kRate];
     const Parameter<V>& total = parameters[kTotal];
-    const Parameter<V>& log_total = parameters[kLogTotal];
+    const Parameter<V>& log_peak = parameters[kLogPeak];
+    const Parameter<V>& log_relative_total = parameters[kLogRelativeTotal];
+    const Parameter<V>& count = parameters[kCount];
     const Parameter<V>& exposure = parameters[kExposure];
-    const Parameter<V>& log_exposure = parameters[kLogExposure];
     const Parameter<V>& pull = parameters[kPull];
     const Parameter<V>& total_weight = parameters[kTotalWeight];
     const V usual_mean = rate.value * exposure.raw;
@@ -54,7 +56,8 @@ struct profile : Family</*parameters=*/7> {
       const V select_2 = select(rate.value < V::kTiny, 0, rate.value / total.raw);
       log_share = log(select_2);
       if (FUSEDNLL_RARELY(detours.take(out_of_range(select_2)))) {
-        log_share = select(out_of_range(select_2), rate.log() - log_total.raw, log_share);
+        const V careful_log_share = rate.log() - log_peak.raw - log_relative_total.raw;
+        log_share = select(out_of_range(select_2), careful_log_share, log_share);
       }
     }
     V rate_gradient{};
@@ -72,14 +75,18 @@ struct profile : Family</*parameters=*/7> {
         const V weighted_slope = xmul(total_weight.value, rate.slope);
         V fma_of_log_slope_rate{};
         if (rate.is_linked) {
-          const V log_mean = rate.log() + log_exposure.raw;
-          const V careful_mean = exp(log_mean);
+          const V careful_log_share = rate.log() - log_peak.raw - log_relative_total.raw;
+          const V log_mean = careful_log_share + log(count.raw);
+          const V careful_mean =
+              select(careful_log_share > -80, count.raw * exp(careful_log_share), exp(log_mean));
           const V log_slope_rate = rate.log_slope();
           fma_of_log_slope_rate =
               fma(fma(1 - total_weight.value, careful_mean, -y), log_slope_rate, weighted_slope);
         } else {
-          fma_of_log_slope_rate = weighted_slope + xmul(1 - total_weight.value, exp(log_exposure.raw)) -
-                                  select(y == 0, 0, y / rate.value);
+          fma_of_log_slope_rate =
+              weighted_slope +
+              xmul(1 - total_weight.value, exp(log(count.raw) - log_peak.raw - log_relative_total.raw)) -
+              select(y == 0, 0, y / rate.value);
         }
         rate_gradient = select(linked_extreme, fma_of_log_slope_rate, rate_gradient);
       }
@@ -90,8 +97,10 @@ struct profile : Family</*parameters=*/7> {
       if (formula.constant == Constant::kExact) {
         V mean = usual_mean;
         if (FUSEDNLL_RARELY(detours.take(linked_extreme))) {
-          const V log_mean = rate.log() + log_exposure.raw;
-          const V careful_mean = exp(log_mean);
+          const V careful_log_share = rate.log() - log_peak.raw - log_relative_total.raw;
+          const V log_mean = careful_log_share + log(count.raw);
+          const V careful_mean =
+              select(careful_log_share > -80, count.raw * exp(careful_log_share), exp(log_mean));
           mean = select(linked_extreme, careful_mean, mean);
         }
         // Stirling's series at n = y + 1 and q = mean / n turns the Poisson loss into
@@ -105,7 +114,8 @@ struct profile : Family</*parameters=*/7> {
         const V q = mean / n;
         V log_q = log(q);
         if (FUSEDNLL_RARELY(detours.take(out_of_range(q)))) {
-          const V log_mean = rate.log() + log_exposure.raw;
+          const V careful_log_share = rate.log() - log_peak.raw - log_relative_total.raw;
+          const V log_mean = careful_log_share + log(count.raw);
           log_q = select(out_of_range(q), log_mean - log_n, log_q);
         }
         const V excess = q - 1;
@@ -121,7 +131,7 @@ struct profile : Family</*parameters=*/7> {
     if (formula.wants_gradient(kTarget)) {
       y_gradient = formula.constant == Constant::kExact ? log_factorial_slope(y) - log_share : -log_share;
     }
-    return {loss, {rate_gradient, 0, 0, 0, 0, 0, 0, y_gradient}};
+    return {loss, {rate_gradient, 0, 0, 0, 0, 0, 0, 0, y_gradient}};
   }
 };
 

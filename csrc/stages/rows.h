@@ -237,9 +237,9 @@ struct relative_rate : Stage</*inputs=*/3, /*outputs=*/1> {
 
 // The rates' total, and the exposure that makes them add up to the count.
 //
-// A rate's gradient is `pull` - y / rate. The exposure is NaN where only its logarithm can be used.
+// A rate's gradient is `pull` - y / rate. The exposure is NaN where the row must go by logarithms.
 struct profile_totals : Stage</*inputs=*/5, /*outputs=*/5> {
-  enum Output { kTotal, kLogTotal, kExposure, kLogExposure, kPull };
+  enum Output { kTotal, kLogTotal, kLogRelativeTotal, kExposure, kPull };
   static constexpr const char* kName = "profile_totals";
 
   template <class V, class Detours>
@@ -249,29 +249,28 @@ struct profile_totals : Stage</*inputs=*/5, /*outputs=*/5> {
     const V log_peak = inputs[2];
     const V relative_total = inputs[3];
     const V count = inputs[4];
-    const V log_by_peak = log_peak + log(relative_total);
-    const V total = select(inverse == inverse, relative_total / inverse, exp(log_by_peak));
-    V log_total{};
-    if (formula.wants(Output::kLogTotal) || formula.wants(Output::kLogExposure)) {
-      log_total = log(total);
-      if (FUSEDNLL_RARELY(detours.take(out_of_range(total)))) {
-        log_total = select(out_of_range(total), log_by_peak, log_total);
+    const V log_relative_total = log(relative_total);
+    const V log_by_peak = log_peak + log_relative_total;
+    V total{}, exposure{}, log_total{}, pull{};
+    if (formula.wants(Output::kTotal) || formula.wants(Output::kLogTotal) ||
+        formula.wants(Output::kExposure) || formula.wants(Output::kPull)) {
+      total = select(inverse == inverse, relative_total / inverse, exp(log_by_peak));
+      if (formula.wants(Output::kExposure) || formula.wants(Output::kPull)) {
+        const V ratio = select(count == 0, 0, count / total);
+        const auto is_usable = (inverse == inverse) & ((count == 0) | !out_of_range(ratio));
+        exposure = select(is_usable, ratio, NAN);
       }
-    }
-    V exposure{}, pull{};
-    if (formula.wants(Output::kExposure) || formula.wants(Output::kPull)) {
-      const V ratio = select(count == 0, 0, count / total);
-      const auto is_usable = (inverse == inverse) & ((count == 0) | !out_of_range(ratio));
-      exposure = select(is_usable, ratio, NAN);
+      if (formula.wants(Output::kLogTotal)) {
+        log_total = log(total);
+        if (FUSEDNLL_RARELY(detours.take(out_of_range(total)))) {
+          log_total = select(out_of_range(total), log_by_peak, log_total);
+        }
+      }
       if (formula.wants(Output::kPull)) {
         pull = fma(1 - total_weight.value, exposure, total_weight.value);
       }
     }
-    V log_exposure{};
-    if (formula.wants(Output::kLogExposure)) {
-      log_exposure = log(count) - log_total;
-    }
-    return {total, log_total, exposure, log_exposure, pull};
+    return {total, log_total, log_relative_total, exposure, pull};
   }
 };
 

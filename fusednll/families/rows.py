@@ -30,9 +30,10 @@ def class_index(room: Parameter, y: Value) -> Terms:
 def profile(
     rate: Parameter,
     total: Parameter,
-    log_total: Parameter,
+    log_peak: Parameter,
+    log_relative_total: Parameter,
+    count: Parameter,
     exposure: Parameter,
-    log_exposure: Parameter,
     pull: Parameter,
     total_weight: Parameter,
     y: Value,
@@ -43,9 +44,10 @@ def profile(
     Those means add up to the row's count, so a good fit has no large terms that cancel. The gradients are
     those of the whole row's loss, with what `profile_total` adds to the target's.
     """
-    log_mean = rate.log + log_exposure.raw
+    careful_log_share = (rate.log - log_peak.raw) - log_relative_total.raw
+    log_mean = careful_log_share + log(count.raw)
     usual_mean = rate.value * exposure.raw
-    careful_mean = exp(log_mean)
+    careful_mean = select(careful_log_share > -80, count.raw * exp(careful_log_share), exp(log_mean))
     weighted_slope = xmul(total_weight.value, rate.slope)
     # An unlinked rate may be 0, or so small that its reciprocal overflows.
     unlinked = pull.raw - select(y == 0, 0, y / rate.value)
@@ -58,7 +60,7 @@ def profile(
                 rate.is_linked,
                 fma(fma(1 - total_weight.value, careful_mean, -y), rate.log_slope, weighted_slope),
                 weighted_slope
-                + xmul(1 - total_weight.value, exp(log_exposure.raw))
+                + xmul(1 - total_weight.value, exp(log(count.raw) - log_peak.raw - log_relative_total.raw))
                 - select(y == 0, 0, y / rate.value),
             ),
         ),
@@ -67,10 +69,10 @@ def profile(
 
     series = Stirling(y, is_exact=True)
     exact = select(y == 0, mean, series.loss(series.fit_by_ratio(mean, log_mean)[1]))
-    log_share = log_or(select(rate.value < TINY, 0, rate.value / total.raw), rate.log - log_total.raw)
+    log_share = log_or(select(rate.value < TINY, 0, rate.value / total.raw), careful_log_share)
     loss = branch(constant.is_exact, exact, -xmul(y, log_share))
     y_gradient = branch(constant.is_exact, log_factorial_slope(y) - log_share, -log_share)
-    return Terms(fma(rate.raw, 0, loss), (rate_gradient, 0, 0, 0, 0, 0, 0, y_gradient))
+    return Terms(fma(rate.raw, 0, loss), (rate_gradient, *[0] * 7, y_gradient))
 
 
 @family({"total_weight": NON_NEGATIVE}, is_part=True, finite_inputs=False)

@@ -126,9 +126,15 @@ class PoissonMultinomial(Layer):
         inverse, log_peak = build.stages(rows.peak_rate, build.maximum(rate))
         relative_total = build.sum(build.stage(rows.relative_rate, rate, inverse, log_peak))
         count = build.sum(y)
-        totals = build.stages(rows.profile_totals, total_weight, inverse, log_peak, relative_total, count)
-        of_row = build.family("profile_total", [total_weight, *totals[:2], count], mask)
-        of_bins = build.family("profile", [rate, *totals, total_weight, y], mask)
+        total, log_total, log_relative_total, exposure, pull = build.stages(
+            rows.profile_totals, total_weight, inverse, log_peak, relative_total, count
+        )
+        of_row = build.family("profile_total", [total_weight, total, log_total, count], mask)
+        of_bins = build.family(
+            "profile",
+            [rate, total, log_peak, log_relative_total, count, exposure, pull, total_weight, y],
+            mask,
+        )
         loss = build.stage(rows.added_once, build.position, of_row.loss, of_bins.loss)
         weight_gradient = build.stage(rows.once, build.position, of_row.gradients[0])
         y_gradient = build.stage(chain_rule.added, of_row.gradients[-1], of_bins.gradients[-1])

@@ -111,19 +111,20 @@ def relative_rate(rate: Parameter, inverse: Value, log_peak: Value) -> Value:
     return rarely(inverse != inverse, exp(rate.log - log_peak), rate.value * inverse)
 
 
-@stage("total", "log_total", "exposure", "log_exposure", "pull")
+@stage("total", "log_total", "log_relative_total", "exposure", "pull")
 def profile_totals(
     total_weight: Parameter, inverse: Value, log_peak: Value, relative_total: Value, count: Value
 ) -> tuple[Value, ...]:
     """The rates' total, and the exposure that makes them add up to the count.
 
-    A rate's gradient is `pull` - y / rate. The exposure is NaN where only its logarithm can be used.
+    A rate's gradient is `pull` - y / rate. The exposure is NaN where the row must go by logarithms.
     """
-    log_by_peak = log_peak + log(relative_total)
+    log_relative_total = log(relative_total)
+    log_by_peak = log_peak + log_relative_total
     total = select(inverse == inverse, relative_total / inverse, exp(log_by_peak))
     log_total = log_or(total, log_by_peak)
     ratio = select(count == 0, 0, count / total)
     is_usable = (inverse == inverse) & ((count == 0) | ~out_of_range(ratio))
     exposure = select(is_usable, ratio, math.nan)
     pull = fma(1 - total_weight.value, exposure, total_weight.value)
-    return total, log_total, exposure, log(count) - log_total, pull
+    return total, log_total, log_relative_total, exposure, pull
