@@ -69,11 +69,19 @@ class Part(NotATensor):
 
     @property
     def shape(self) -> torch.Size:
-        return self.head.any_views()[self.index].shape
+        head = self.head
+        if head.views is not None or is_dynamo_compiling():
+            return head.any_views()[self.index].shape
+        sizes = list(head.tensor.shape)  # Cutting the views takes microseconds.
+        if head.chunks is None:
+            del sizes[head.dim]
+        else:
+            length = (sizes[head.dim] - 1) // head.chunks + 1
+            sizes[head.dim] = min(length, sizes[head.dim] - self.index * length)
+        return torch.Size(sizes)
 
     @property
     def rank(self) -> int:
-        """Unlike `shape`, it cuts nothing."""
         return self.head.tensor.ndim - (self.head.chunks is None)
 
     def as_operand(self) -> Tensor:

@@ -11,15 +11,15 @@ from fusednll.backends import reference
 from fusednll.backends.reference import programs as definitions
 from fusednll.core.arguments import require_tensor
 from fusednll.core.shapes import broadcasts, with_dim
-from fusednll.distributions.dropped import shape_and_kept, without_dropped
+from fusednll.distributions.dropped import shape_and_kept
 from fusednll.distributions.from_torch import as_fused
 from fusednll.distributions.fusion import Fusion, Report
 from fusednll.distributions.predictive import parameter_dtype
+from fusednll.distributions.tails import tail_losses
 from fusednll.distributions.unfused import computed
 from fusednll.distributions.wrappers import Wrapper, has_atoms
 from fusednll.engine.operands import dense
 from fusednll.engine.weighted import Options
-from fusednll.evaluation.lookup import law_of
 from fusednll.loss import nll
 
 _WITH_KERNELS = ("zero_inflated", "mixture")  # The others are computed by torch.
@@ -80,7 +80,7 @@ def _floating(x: Tensor) -> torch.dtype:
 
 def _zero_inflated(wrapper: Wrapper, target: Tensor, kept: Tensor | None, constant: str) -> Tensor:
     """A 0 that the base cannot give costs it infinitely much."""
-    is_possible = (target != 0) | _has_atom_at_zero(wrapper.base)
+    is_possible = definitions.possible(target, _has_atom_at_zero(wrapper.base))
     losses = _losses(wrapper.base, target, definitions.within(kept, is_possible), constant)
     return torch.where(is_possible, losses, math.inf)
 
@@ -106,21 +106,9 @@ def _affine(wrapper: Wrapper, target: Tensor, kept: Tensor | None, constant: str
 def _censored(wrapper: Wrapper, target: Tensor, kept: Tensor | None, constant: str) -> Tensor:
     (lower, upper), y = _parameters(wrapper, target)
     is_low, is_hidden, bound, validity = definitions.censoring(lower.raw, upper.raw, y, kept, reports=True)
-    base = as_fused(wrapper.base)
-    if base is not None and isinstance(base.fusion(target), Fusion):
-        # The kernel then checks the hidden elements' parameters too. Their NaN is not used.
-        density = _losses(base, torch.where(is_hidden, math.nan, y), kept, constant)
-    else:
-        density = _losses(wrapper.base, target, definitions.within(kept, ~is_hidden), constant)
-
-    is_asked = definitions.within(kept, is_hidden).expand(y.shape)
-    safe, bound = without_dropped(wrapper.base, bound.expand(y.shape), is_asked)
-    law = law_of(safe, target.device)
-    bound = bound.to(law.dtype)
-    share = torch.where(is_low, law.tail(bound), law.before(bound, upper=True))
-    # A share that is not a normal number has lost digits.
-    is_lost = share < torch.finfo(share.dtype).tiny
-    tail = torch.where(is_lost, math.inf, -torch.where(is_asked & ~is_lost, share, 1).log())
+    density = _losses(wrapper.base, target, definitions.within(kept, ~is_hidden), constant)
+    bound = bound.to(reference.widest_dtype(y.device))
+    tail = tail_losses(wrapper.base, ~is_low, bound, definitions.within(kept, is_hidden))
     return torch.where(is_hidden, tail.to(y.dtype), density) * validity
 
 

@@ -62,7 +62,7 @@ class Mixture(Wrapper, MixtureLaw):
         return log_softmax(logits.expand(torch.broadcast_shapes(logits.shape, along)), self.dim)
 
     def _components_shape(self) -> torch.Size:
-        return super()._batch_shape
+        return torch.broadcast_shapes(self.base.batch_shape, *self._shapes())
 
     @property
     def _batch_shape(self) -> torch.Size:  # type: ignore[override]

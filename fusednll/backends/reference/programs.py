@@ -97,14 +97,23 @@ def within(kept: Tensor | None, condition: Tensor) -> Tensor:
 def _zero_inflated(
     composer: Composer, base: str, parameters: Sequence[Parameter], y: Tensor, kept: Tensor | None
 ) -> Tensor:
-    """-log(gate [y = 0] + (1 - gate) p(y))"""
-    logits, is_zero = _or(parameters[-1].raw, 0.0, kept), y == 0
-    is_possible = ~is_zero | _may_give_zero(base, parameters[:-1])
+    is_possible = possible(y, _may_give_zero(base, parameters[:-1]))
     base_loss = composer.losses(base, parameters[:-1], y, within(kept, is_possible))
-    by_base = torch.where(is_possible, -softplus(logits, threshold=40) - base_loss, -math.inf)
-    by_gate = torch.where(is_zero, -softplus(-logits, threshold=40), -math.inf)
+    return gated(_or(parameters[-1].raw, 0.0, kept), torch.where(is_possible, base_loss, math.inf), y == 0)
+
+
+def possible(y: Tensor, may_give_zero: Tensor | bool) -> Tensor:
+    """Where a base may have given y."""
+    if isinstance(may_give_zero, Tensor):
+        return (y != 0) | may_give_zero
+    return torch.ones_like(y, dtype=torch.bool) if may_give_zero else y != 0
+
+
+def gated(logits: Tensor, base_loss: Tensor, has_zero: Tensor) -> Tensor:
+    """-log(gate + (1 - gate) p) of an event that `has_zero` in it, and -log((1 - gate) p) of any other."""
+    by_base, by_gate = -softplus(logits, threshold=40) - base_loss, -softplus(-logits, threshold=40)
     either = rows.log_sum_exp(torch.stack(torch.broadcast_tensors(by_base, by_gate), -1), -1).squeeze(-1)
-    return logits.detach() * 0 - torch.where(is_zero, either, by_base)
+    return logits.detach() * 0 - torch.where(has_zero, either, by_base)
 
 
 def _may_give_zero(name: str, parameters: Sequence[Parameter]) -> Tensor | bool:
@@ -161,10 +170,13 @@ def _censored(
 def _mixture(
     composer: Composer, base: str, parameters: Sequence[Parameter], y: Tensor, kept: Tensor | None
 ) -> Tensor:
-    """-log sum(softmax(logits) p(y))"""
     components = composer.losses(base, parameters[:-1], y, kept)
-    logits = rows.along(_or(parameters[-1].raw, 0.0, kept), composer.along, [components])
-    return -rows.log_sum_exp(rows.log_softmax(logits, composer.along) - components, composer.along)
+    return mixed(_or(parameters[-1].raw, 0.0, kept), components, composer.along)
+
+
+def mixed(logits: Tensor, losses: Tensor, dim: int) -> Tensor:
+    """-log sum(softmax(logits) p)"""
+    return -rows.log_sum_exp(rows.log_softmax(rows.along(logits, dim, [losses]), dim) - losses, dim)
 
 
 def _categorical(
