@@ -6,12 +6,14 @@ import functools
 import importlib
 import sys
 import types
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 def _find(path: str) -> Any:
@@ -202,6 +204,12 @@ class Reevaluated(types.ModuleType):
 
     That is how it guards on the attributes of a module.
     """
+
+
+def assume_constant_result(function: _Function) -> _Function:
+    """As torch.compiler's, which would import the compiler and Triton with it, in seconds."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 def set_flag(owner: object, name: str) -> None:

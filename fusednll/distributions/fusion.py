@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.compiler import assume_constant_result
 
 from fusednll import programs
 from fusednll.backends.reference.rows import log_softmax
 from fusednll.core.call import Operands, Packing
+from fusednll.core.internals import assume_constant_result
 from fusednll.core.shapes import is_covered, with_dim
 from fusednll.distributions.heads import Part, pack
 from fusednll.engine.operands import dense

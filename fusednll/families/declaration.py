@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
-from torch.compiler import assume_constant_result
-
+from fusednll.core.internals import assume_constant_result
 from fusednll.formulas import Constant, Option, Parameter, Terms, Value
 from fusednll.formulas.expression import Expression, as_expression, make
 
