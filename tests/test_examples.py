@@ -105,3 +105,7 @@ def test_gluonts_forecast(run):
     output = run("gluonts_forecast")
     assert_same_losses(output)
     assert numbers_after("differ by at most", output)[0] < 0.01
+
+
+def test_tweedie(run):
+    assert numbers_after("largest difference", run("tweedie")) == pytest.approx([0], abs=1e-6)

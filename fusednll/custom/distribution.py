@@ -95,6 +95,8 @@ def family(function: Callable[..., Tensor] | None = None, /, **domains: Constrai
     declared = {name: domains.get(name, constraints.real) for name in inputs}
     intervals = [interval_of(declared[name], name) for name in inputs]
     slots = dict(zip([*_slot_names(parameters), "target"], intervals, strict=True))
+    # Counts that start at 1 are like a density to ZeroInflated: they never see a 0.
+    counts = declared[target].is_discrete and not intervals[-1].excludes(0)
 
     attributes = {
         name: property(lambda self, slot=slot: self._parameter(slot), doc="With its link applied.")  # type: ignore[misc]
@@ -113,7 +115,7 @@ def family(function: Callable[..., Tensor] | None = None, /, **domains: Constrai
             "formula": staticmethod(function),
             "arg_constraints": {name: declared[name] for name in parameters},
             "support": declared[target],
-            "_source": Source(function, title, slots, declared[target].is_discrete),
+            "_source": Source(function, title, slots, counts),
             "_arguments": tuple(parameters),
             "_narrow": tuple((i, x) for i, x in enumerate(intervals[:-1]) if x.low > 0 or x.high < math.inf),
         },

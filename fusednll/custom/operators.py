@@ -57,18 +57,25 @@ def _divide(a: Term, b: Term, rounding_mode: str | None = None) -> Term:
     return mul(a, 1 / b) if isinstance(b, float) and 1e-30 < abs(b) < 1e30 else div(a, b)
 
 
-def _clamp(x: Term, min: Term | None = None, max: Term | None = None) -> Term:
-    if min is not None:
-        x = _where(either(lt(x, min), _is_nan(min)), min, x)
-    return x if max is None else _where(either(lt(max, x), _is_nan(max)), max, x)
+def _maximum(a: Term, b: Term) -> Term:
+    return _sharing_ties(a, b, _where(either(lt(a, b), _is_nan(b)), b, a))
+
+
+def _minimum(a: Term, b: Term) -> Term:
+    return _sharing_ties(a, b, _where(either(lt(b, a), _is_nan(b)), b, a))
 
 
 def _sharing_ties(a: Term, b: Term, otherwise: Term) -> Term:
     return _where(eq(a, b), add(mul(a, 0.5), mul(b, 0.5)), otherwise)
 
 
-def _hardtanh(x: Term, min_val: Term = -1.0, max_val: Term = 1.0) -> Term:
-    return _where(le(x, min_val), min_val, _where(le(max_val, x), max_val, x))
+def _clamp(x: Term, min: Term | None = None, max: Term | None = None) -> Term:
+    """As in torch 2.14, x has no gradient where it equals a bound that is a number."""
+    if min is not None:
+        x = _maximum(x, min) if isinstance(min, Node) else _where(either(le(x, min), _is_nan(min)), min, x)
+    if max is not None:
+        x = _minimum(x, max) if isinstance(max, Node) else _where(either(le(max, x), _is_nan(max)), max, x)
+    return x
 
 
 def _softplus(x: Term, beta: Term = 1.0, threshold: Term = 20.0) -> Term:
@@ -163,10 +170,10 @@ OPERATORS: dict[str, Callable[..., Term]] = {
     "clamp": _clamp,
     "clamp_min": _clamp,
     "clamp_max": lambda x, max: _clamp(x, max=max),
-    "maximum": lambda a, b: _sharing_ties(a, b, _clamp(a, min=b)),
-    "minimum": lambda a, b: _sharing_ties(a, b, _clamp(a, max=b)),
-    "relu": lambda x: _where(le(x, 0.0), 0.0, x),
-    "hardtanh": _hardtanh,
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "relu": partial(_clamp, min=0.0),
+    "hardtanh": lambda x, min_val=-1.0, max_val=1.0: _clamp(x, min_val, max_val),
     **dict.fromkeys(("sign", "sgn"), lambda x: sub(as_number(lt(0.0, x)), as_number(lt(x, 0.0)))),
     "detach": partial(apply, "detach"),
     "fill": lambda x, value: value,

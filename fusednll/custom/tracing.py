@@ -153,10 +153,9 @@ class _Recorder(PlainDispatchMode):
         """An operator that the graph lacks does no harm if it only serves a check."""
         unknown = Node("unknown")
         self.refusals[unknown] = self._refusal(name, _UNKNOWN)
-        for x in _tensors_in([result]):
-            if id(x) in self._known:  # It worked in place.
-                raise self.refusals[unknown]
-            self.note(x, _Memory(unknown))
+        if not isinstance(result, Tensor) or id(result) in self._known:  # Python has it, or it was in place.
+            raise self.refusals[unknown]
+        self.note(result, _Memory(unknown))
         return result
 
     def _require_understood(self, name: str, operator: Any, args: Any, kwargs: Any) -> None:

@@ -26,7 +26,9 @@ def _checksum(*patterns: str) -> int:
 
 
 # torch.compile's on-disk caches know an operator by its name and arguments, not by what it expands to.
-_REVISION = _checksum("core/*.py", "engine/*.py", "backends/reference/*.py", "families/*.py", "programs/*.py")
+_REVISION = _checksum(
+    "core/*.py", "engine/*.py", "backends/reference/*.py", "families/*.py", "programs/*.py", "custom/*.py"
+)
 _FIELDS = {
     "roles": "str",
     "numbers": "float[]",
@@ -45,8 +47,9 @@ _FIELDS = {
     "revision": "int",
     "further_options": "float[]",
     "along": "int",
+    "definition": "str",
 }
-_DEFAULTS = {"further_options": "=[]", "along": "=0"}
+_DEFAULTS = {"further_options": "=[]", "along": "=0", "definition": '=""'}
 
 _library = torch.library.Library("fusednll", "FRAGMENT")
 _arguments = ", ".join(f"{kind} {name}{_DEFAULTS.get(name, '')}" for name, kind in _FIELDS.items())

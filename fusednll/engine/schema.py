@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fusednll import _native
 from fusednll.core.call import Call, Operand, Operands, Packing, by_name, fill_slots, tensor_slots
+from fusednll.custom import registry
 from fusednll.families import FAMILIES
 
 
@@ -46,6 +47,7 @@ def to_fields(call: Call, operands: Operands, backend: str) -> tuple[list[Operan
         "backend": backend,
         "further_options": call.options[1:],  # "scalar" is the first.
         "along": call.along or 0,
+        "definition": FAMILIES[call.family.rpartition(".")[2]].definition,  # A user's family is innermost.
     }
 
 
@@ -53,6 +55,8 @@ class StoredCall:
     """The way back: a Call, and where its tensors go among the operands."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
+        if definition := fields.get("definition"):
+            registry.define(definition)
         family, roles, numbers = FAMILIES[fields["family"]], fields["roles"].split(), iter(fields["numbers"])
         constants = fill_slots(family.name, tuple(next(numbers) if x == "number" else None for x in roles))
         named = dict(zip(family.slots, constants, strict=False))

@@ -216,3 +216,38 @@ def random_expression(seed):
 
 OF_OPERATORS = [*[_of_one(*x) for x in enumerate(UNARY)], *[_of_two(*x) for x in enumerate(BINARY)]]
 RANDOM = [random_expression(seed) for seed in range(40)]
+
+
+_EDGES = [-800, -40, -3, -2.5, -1, -0.5, -1e-30, 0, 1e-30, 0.5, 1, 2, 3, 19.5, 40, 800]
+_AT_EDGES = {
+    "power": lambda a, y: a**y,
+    "square_root": lambda a, y: a.sqrt() + y,
+    "half_power": lambda a, y: a**1.5 + y**-2,
+    "fractional_power": lambda a, y: a**1.3 + y**21,
+    "powers_of_numbers": lambda a, y: 0.0**a + (-2.0) ** y,
+    "lgamma": lambda a, y: torch.lgamma(a / 4 + y),
+    "logarithms": lambda a, y: a.log() + y.log1p(),
+    "xlogy": lambda a, y: torch.xlogy(a, y),
+    "xlog1py": lambda a, y: torch.special.xlog1py(a, y),
+    "logaddexp": lambda a, y: torch.logaddexp(a, y),
+    "maximum": lambda a, y: torch.maximum(a.log(), y),
+    "minimum": lambda a, y: torch.minimum(a, y),
+    "kinks": lambda a, y: a.abs() + y.relu() + F.hardtanh(a * y),
+    "saturating": lambda a, y: a.tanh() + y.erf() + torch.sigmoid(a + y),
+    "tails": lambda a, y: torch.special.log_ndtr(a / 20) + F.logsigmoid(y) + F.softplus(y),
+    "overflowing": lambda a, y: a.exp() + y.expm1(),
+    "quotients": lambda a, y: a / y,
+    "by_zero": lambda a, y: a / 0.0 + y,
+    "infinities": lambda a, y: torch.where(a > 0, -math.inf, torch.where(y > 0, math.nan, a + y)),
+}
+if torch.__version__ >= "2.14":  # The gradient at a tie has changed between releases.
+    _AT_EDGES["clamp"] = lambda a, y: a.clamp(-1, 2) + y.clamp(min=0) + a.clamp(max=y)
+# Every pair of those values: poles, kinks, ties, and what lies outside an operation's domain.
+AT_EDGES = [
+    Case(
+        name,
+        function,
+        lambda: torch.cartesian_prod(*[torch.tensor(_EDGES, dtype=torch.float64)] * 2).unbind(1),
+    )
+    for name, function in _AT_EDGES.items()
+]

@@ -9,6 +9,8 @@ from fusednll import _native
 from fusednll.backends.cuda import nvrtc
 from fusednll.backends.gpu.driver import Driver, DriverError
 from fusednll.backends.gpu.kernels import Kernels, side_by_side
+from fusednll.custom import registry
+from fusednll.families import FAMILIES
 from fusednll.programs.builder import StepKind
 
 PRECOMPILED = nvrtc.HEADERS.with_name("usual")  # A cubin for each architecture, if the build found nvcc.
@@ -26,7 +28,7 @@ def best_fit(architectures: Iterable[int], gpu: int) -> int | None:
 
 def family_header(name: str) -> str:
     """The source that declares `fusednll::families::<name>`."""
-    return f'#include "families/{name}.h"'
+    return registry.header(name) if FAMILIES[name].definition else f'#include "families/{name}.h"'
 
 
 def source_of(kind: _native.KernelKind) -> str:

@@ -40,6 +40,8 @@ _WORDS = {
 }
 _WORDS |= dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), "test")
 
+_DEEPEST = 24  # A user's formula may nest operations until spelling them would overflow Python's stack.
+
 # The higher, the tighter. Comparisons rank below & and | so that they get parentheses there.
 _TERNARY, _UNARY, _ATOM = 0, 5, 6
 _RANKS = {"<": 1, "<=": 1, ">": 1, ">=": 1, "==": 1, "!=": 1, "&": 2, "|": 2, "+": 3, "-": 3, "*": 4, "/": 4}
@@ -89,6 +91,11 @@ class Writer:
         for node, name in (fallback_names or {}).items():
             self.wishes[node] = self.wishes[node] or name
             self.variables.add(node)
+        depths: dict[Expression, int] = {}
+        for node in nodes:
+            depths[node] = 1 + max([depths[x] for x in node.operands if x not in self.variables], default=0)
+            if depths[node] > _DEEPEST and not isinstance(node, Flag):
+                self.variables.add(node)
         called = {_callee(node) for node in nodes if node.operands}
         self.reserved = {*arguments, *called, "formula", "parameters", "inputs", "detours", "select", "any"}
         self.names: dict[Expression, str] = {}  # Of the variables in scope.
