@@ -11,6 +11,7 @@ from torch.distributions import Distribution
 
 from fusednll.backends import selection
 from fusednll.core.arguments import require_tensor
+from fusednll.custom import cpu_loops
 from fusednll.distributions.categorical import Categorical
 from fusednll.distributions.classes import class_report
 from fusednll.distributions.containers import flatten
@@ -18,6 +19,7 @@ from fusednll.distributions.from_torch import fused_form
 from fusednll.distributions.fusion import Report
 from fusednll.distributions.joint import Joint, PerOutput
 from fusednll.engine.route import reason_for_reference
+from fusednll.families import FAMILIES
 from fusednll.loss import require_joint
 
 
@@ -96,6 +98,9 @@ def _explain_one(distribution: Distribution, target: Tensor, mask: Any, weight: 
             class_report(fused, target) if isinstance(fused, Categorical) else fused.fusion_report(target)
         )
     backend, detour = _backend(flatten((target, distribution, mask, weight))[0])
+    base = report.family.rpartition(".")[2]
+    if backend == "cpu" and FAMILIES[base].definition and (detour := cpu_loops.obstacle(base)):
+        backend = "reference"
     if detour:
         return Explanation(name, backend, None, (*report.reasons, detour))
     return Explanation(name, backend, None if report.family == "given" else report.family, report.reasons)

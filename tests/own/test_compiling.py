@@ -1,6 +1,7 @@
 """Compiling at first use: the disk cache, other processes, torch.compile and export."""
 
 import functools
+import importlib
 import multiprocessing
 import os
 import re
@@ -45,6 +46,7 @@ def only_kernels():
 @pytest.fixture
 def environment(monkeypatch):
     """Sets a variable that decides which compiler is found."""
+    importlib.import_module("torch._inductor.config")  # It would keep the CXX that it was imported under.
 
     def forget():
         cpu_loops._compiler.cache_clear()
