@@ -221,9 +221,11 @@ def test_censored_moments_far_into_the_tails():
     lower = double([-40, -3, 0, 3, 9])
     excess = stats.norm.pdf(lower) - lower.numpy() * stats.norm.sf(lower)
     assert_close(fn.Censored(fn.Normal(-lower, 1), lower=0).mean, double(excess), rtol=1e-6, atol=0)
-    for base in (fn.StudentT(2.3 * ONE, 1, 2), torchs.LogNormal(ONE, 3), fn.Gamma(0.3 * ONE, 2)):
+    for base in (fn.StudentT(2.001 * ONE, 1, 2), torchs.LogNormal(ONE, 3), fn.Gamma(0.3 * ONE, 2)):
         whole = fn.Censored(base)
         assert_close((whole.mean, whole.variance), (base.mean, base.variance), rtol=1e-6, atol=0)
+    absolute = 2 * fn.Censored(fn.StudentT(1.001 * ONE), lower=0).mean.item()
+    assert absolute == pytest.approx(2 * stats.t.pdf(0, 1.001) * 1.001 / 0.001, rel=1e-6)
     heavy = fn.StudentT(double([0.9, 1.5]))
     assert fn.Censored(heavy, upper=0).mean[0] == -INF and (fn.Censored(heavy, 0).variance == INF).all()
     assert_close(fn.Censored(heavy, -1, 1).mean, double([0, 0]))
@@ -352,6 +354,20 @@ def test_a_batch_of_classes():
     assert (ours.icdf(1) == 6).all()
     ranked = (ours.probs.cumsum(-1) - (torch.arange(7) >= classes[:, None]).float()).square().sum(-1).mean()
     assert_close([fn.crps(each, classes) for each in (ours, torchs_own)], [ranked] * 2)
+
+
+@pytest.mark.slow
+def test_moments_and_samples_compile_whole():
+    def summaries(x):
+        counts, normal = fn.NegativeBinomial(fn.Softmax(x), 2.0), fn.Normal(x, 1.0)
+        sample = fn.Censored(fn.Affine(normal, x, 2.0), 0.0).rsample()
+        return fn.ZeroInflated(counts, x).mean, fn.Mixture(normal, x).variance, sample
+
+    x, results = torch.randn(4, 3), []
+    for function in (torch.compile(summaries, fullgraph=True, backend="eager"), summaries):
+        torch.manual_seed(0)
+        results.append(function(x))
+    assert_close(*results)
 
 
 def test_supports():

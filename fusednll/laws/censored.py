@@ -105,6 +105,28 @@ class Censored(Wrapper):
             near = self.base.landmarks(DEPTHS[:2])
             width = torch.stack(torch.broadcast_tensors(*[(each - centre).abs() for each in near])).mean(0)
             width = torch.where(width > 0, width, 1)
-        return median, lambda n: numerics.integral_of_powers(
-            lambda x: n * beyond(x) * (x - median) ** (n - 1), points, median.detach(), width
-        )
+        origin, every = median.detach(), torch.stack(torch.broadcast_tensors(*marks))
+
+        def moment(n: int) -> Tensor:
+            within = numerics.integral_of_powers(
+                lambda x: n * beyond(x) * (x - median) ** (n - 1), points, origin, width
+            )
+            ends = zip((every.amin(0), every.amax(0)), self.bounds(), strict=True)
+            return within + sum(_remainder(beyond, n, origin, last, end.isinf()) for last, end in ends)
+
+        return median, moment
+
+
+def _remainder(
+    beyond: Callable[[Tensor], Tensor], n: int, origin: Tensor, last: Tensor, is_open: Tensor
+) -> Tensor:
+    """What lies past the last landmark. Only a power's tail adds anything there, so it is taken for one."""
+    reach = last - origin
+    far, halfway = beyond(last), beyond(origin + reach / 2)
+    # A foreign `cdf` does not get so far out, and gives only noise where it stops.
+    is_left = is_open & (far != 0) & (far.abs() < 1e-150)
+    power = torch.where(is_left, halfway, 1).abs().log2() - torch.where(is_left, far, 1).abs().log2()
+    is_left = is_left & (power > n)
+    return torch.where(
+        is_left, n * far * reach ** (n - 1) * reach.abs() / torch.where(is_left, power - n, 1), 0
+    )
