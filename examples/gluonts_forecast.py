@@ -89,5 +89,5 @@ axes.fill_between(ahead, lower[0], upper[0], alpha=0.3, label="fusednll, 80% int
 axes.plot(ahead, median[0], label="fusednll, median")
 axes.plot(ahead, quantiles["stock"][:, 0].T, "--", color="C1", label=["stock quantiles", None, None])
 axes.set(xlabel="day of the year", ylabel="°C", title="A GluonTS forecast (Greensboro, NREL TMY3)")
-axes.legend(loc="lower left")
+figure.legend(loc="outside lower center", ncols=4)
 save(figure, "gluonts_forecast")

@@ -4,6 +4,7 @@ The data are 700 blood cells by 765 genes from 10x Genomics' PBMC 68k, as scanpy
 """
 
 import copy
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,9 @@ class FusedVAE(scvi.module.VAE):
         raw_shares = self.decoder.px_scale_decoder[0](hidden)  # The layer before its softmax.
         counts = fn.NegativeBinomial(fn.Softmax(raw_shares), fn.Exp(self.px_r), exposure=library.exp())
         likelihood = fn.ZeroInflated(counts, self.decoder.px_dropout_decoder(hidden))
-        return {"px": likelihood, "pl": None, "pz": torch.distributions.Normal(torch.zeros_like(z), 1)}
+        # `likelihood` would serve as it is. Summing the genes in the kernel saves a second pass over them.
+        by_cell = SimpleNamespace(log_prob=lambda x: -fn.nll(likelihood, x, dim=-1, reduction="sum")[:, None])
+        return {"px": by_cell, "pl": None, "pz": torch.distributions.Normal(torch.zeros_like(z), 1)}
 
 
 class FusedSCVI(scvi.model.SCVI):
