@@ -11,7 +11,7 @@ from fusednll.distributions.categorical import Categorical
 from fusednll.distributions.classes import class_loss
 from fusednll.distributions.dropped import loss_shape
 from fusednll.distributions.from_torch import fused_form
-from fusednll.distributions.independent import loss_by_event
+from fusednll.distributions.independent import ScalarLoss, loss_by_event
 from fusednll.distributions.joint import Joint, PerOutput
 from fusednll.distributions.torch_classes import users_name
 from fusednll.distributions.unfused import unfused_loss
@@ -72,7 +72,7 @@ def require_joint(distribution: object) -> Joint:
 def _fused_loss(
     distribution: Distribution, fused: Any, target: Any, mask: Any, weight: Any, options: Options
 ) -> Tensor:
-    compute = class_loss if isinstance(fused, Categorical) else type(fused).compute_loss
+    compute: ScalarLoss = class_loss if isinstance(fused, Categorical) else type(fused).compute_loss
     if fused is distribution:
         return compute(fused, target, mask, weight, options)
     if distribution.event_shape != fused.event_shape:

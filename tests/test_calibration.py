@@ -117,7 +117,11 @@ def test_independent_is_judged_by_component():
             lambda: fn.coverage(fn.Poisson(torch.ones(2)), torch.ones(2, 1), 0.9),
         ),
         (TypeError, "distribution must be", lambda: fn.central_interval(fn.Joint(a=fn.Poisson(1)), 0.9)),
-        (NotImplementedError, "implement icdf", lambda: fn.central_interval(torchs.Beta(1.0, 1.0), 0.9)),
+        (
+            NotImplementedError,
+            "implement icdf",
+            lambda: fn.central_interval(torchs.FisherSnedecor(3.0, 3.0), 0.9),
+        ),
     ],
 )
 def test_bad_arguments(error, match, call):

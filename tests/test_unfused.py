@@ -458,3 +458,12 @@ def test_the_native_looks_agree_with_torch(dtype, layout, event_rank):
         changed = values.index_put(tuple((chosen == is_kept).nonzero()[-1]), values.new_tensor(value))
         found = _native.unusual_values(LAYOUTS[layout](changed), kept)
         assert found == kind << (_native.KEPT_SHIFT * is_kept), value
+
+
+@pytest.mark.parametrize("name", ["undeclared", "declared", "cauchy", "binomial", "gumbel", "dirichlet"])
+def test_no_value_is_read_off_the_cpu(name):
+    """A meta tensor has none, so whatever would make the host wait for a GPU raises here."""
+    target = UNFUSED[name](torch.randn(6, 3)).sample().to("meta")
+    raw = torch.empty(6, 3, device="meta", requires_grad=True)
+    (gradient,) = torch.autograd.grad(fn.nll(UNFUSED[name](raw), target, MASK.to("meta")), raw)
+    assert gradient.shape == raw.shape

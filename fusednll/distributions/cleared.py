@@ -88,7 +88,8 @@ def _is_elementwise_in(result: Tensor, inputs: list[Tensor]) -> bool:
     """Whether gradients flow from `result` to nothing else, and only through elementwise steps."""
     if result.grad_fn is None:
         return not result.requires_grad
-    seen, waiting = {None, *[x.grad_fn for x in inputs]}, [result.grad_fn]
+    seen = {None, *[x.grad_fn for x in inputs]}
+    waiting: list[Any] = [result.grad_fn]
     while waiting:
         node = waiting.pop()
         if node not in seen:

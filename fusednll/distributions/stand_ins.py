@@ -176,7 +176,8 @@ def has_bounds(constraint: constraints.Constraint) -> bool:
 
 def between_bounds(constraint: Any) -> Tensor | float:
     """A value inside them, for a constraint that `has_bounds`."""
-    low, high = getattr(constraint, "lower_bound", None), getattr(constraint, "upper_bound", None)
+    low: Any = getattr(constraint, "lower_bound", None)
+    high: Any = getattr(constraint, "upper_bound", None)
     if constraint.is_discrete:
         return 0 if low is None else low
     if low is None or high is None:

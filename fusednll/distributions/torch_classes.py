@@ -97,7 +97,10 @@ _DIRICHLET = Inherited(torchs.Dirichlet, ("log_prob",), ("concentration",))
 
 def _read_beta(beta: Any) -> FusedForm:
     """It holds both parameters in one tensor, which is a packed head."""
-    return _DIRICHLET.change_in(beta._dirichlet) or fused.Beta(*unbind(beta._dirichlet.concentration))
+    if change := _DIRICHLET.change_in(beta._dirichlet):
+        return change
+    concentration1, concentration0 = unbind(beta._dirichlet.concentration)
+    return fused.Beta(concentration1, concentration0)
 
 
 _register(torchs.Poisson, ("rate",))

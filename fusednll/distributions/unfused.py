@@ -63,7 +63,8 @@ def _join_the_group(shape: torch.Size, device: torch.device, options: Options) -
 class _Given:
     """Losses that were computed elsewhere, as the engine takes a distribution."""
 
-    family, along = "given", None
+    family = "given"
+    along: int | None = None
     links: tuple[str, ...] = ("identity",)
     floors: tuple[float, ...] = (0.0,)
 
