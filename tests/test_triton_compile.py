@@ -15,6 +15,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch.distributions import constraints
 
 import fusednll as fn
 from fusednll.backends import selection
@@ -23,6 +24,7 @@ from fusednll.engine.route import compute_loss
 from fusednll.families import FAMILIES
 from tests.simulator.machine import Kernel
 from tests.support import stub_driver
+from tests.support.programs import BY_NAME
 from tests.support.stand_in import standing_in_for_the_gpu
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
@@ -100,6 +102,11 @@ def three_parts():
     return fn.nll(fn.StudentT(*fn.unbind(head)), data(ODD), reduction="sum"), head
 
 
+def program(name, shape, dim=-1, dtype=torch.float32):
+    *leaves, target = BY_NAME[name].inputs(shape, dtype=dtype, dim=dim)
+    return BY_NAME[name].loss(dim, reduction="sum")(*[x.requires_grad_() for x in leaves], target), *leaves
+
+
 def every_gradient(name, dtype, constant):
     """Bounded parameters take the links in turn."""
     family = FAMILIES[name]
@@ -127,6 +134,27 @@ LAYOUTS = {
     "masked": (lambda: laplace(leaf(ODD), leaf(ODD), data(ODD), mask=data(ODD) > 2, reduction="sum"), 3, 2),
     "per row": (lambda: laplace(leaf(3, 9001), leaf(3, 1), data(3, 9001)), 2, 1),
     "per column": (lambda: laplace(leaf(150, 200), leaf(200), data(150, 200), dim=-1), 3, 1),
+    "wrapped": (partial(program, "zero_inflated", (ODD,)), 3, 2),
+    # A thread holds 16 logits, and reads each once.
+    "held rows": (partial(program, "categorical", (5, 1000)), 4, 4),
+    # It takes 8 at a time, in each of three passes.
+    "swept rows": (partial(program, "categorical", (3, 2200)), 6, 2),
+    "rows across": (partial(program, "mixture", (11, 40), -2), 0, 0),
+}
+SIMULATED = {
+    "gaussian": partial(gaussian, size=12291),
+    **{
+        name: LAYOUTS[name][0]
+        for name in (
+            "odd rows, 16 bits beside 32",
+            "interleaved",
+            "per row",
+            "per column",
+            "held rows",
+            "rows across",
+        )
+    },
+    "a launch for each pass": partial(program, "categorical", (1, 12291)),
 }
 
 
@@ -195,7 +223,13 @@ def test_drop_ins_move_128_bits_and_do_not_spill(name):
     ("target", "name"),
     [
         *[("sm_90", name) for name in LAYOUTS],
-        *[(target, name) for target in ("sm_80", "gfx942") for name in ("interleaved", "per column")],
+        *[
+            (target, name)
+            for target in ("sm_80", "gfx942")
+            for name in ("interleaved", "per column", "held rows")
+        ],
+        ("sm_80", "wrapped"),
+        ("gfx942", "swept rows"),
     ],
 )
 @in_the_compiling_process
@@ -205,12 +239,19 @@ def test_usual_layouts_move_128_bits(target, name):
     assert list(found) == expected, found
 
 
-@pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if not family.drop_in])
+LIKELIHOODS = [name for name, family in FAMILIES.items() if not (family.drop_in or family.is_part)]
+
+
+@pytest.mark.parametrize("name", [*LIKELIHOODS, "censored_affine", "profile"])
 @in_the_compiling_process
 def test_float64_kernels_round_no_float_to_float32(name):
     """Triton does that to any Python float that it is not told the type of, but its interpreter does not."""
-    constant = "drop" if name == "negative_binomial" else "exact"  # Its exact one is slow to compile.
-    ir = one_pass_kernel(partial(every_gradient, name, torch.float64, constant)).asm["ttir"]
+    if name in LIKELIHOODS:
+        constant = "drop" if name == "negative_binomial" else "exact"  # Its exact one is slow to compile.
+        make_loss = partial(every_gradient, name, torch.float64, constant)
+    else:
+        make_loss = partial(program, name, (50, 2), dtype=torch.float64)
+    ir = one_pass_kernel(make_loss).asm["ttir"]
     assert not re.search(r"arith\.truncf|arith\.constant (?:dense<)?-?\d\.\S* : \S*f32", ir)
     constants = re.findall(r"arith\.constant (?:dense<)?(-?\d\.\d+(?:[eE][-+]\d+)?)>? : \S*f64", ir)
     assert constants
@@ -228,20 +269,37 @@ def test_indices_take_64_bits_only_where_needed():
         assert bool(re.search(r"arith\.cmpi ult.*xi64>", one_pass_kernel(make_loss).asm["ttir"])) == expected
 
 
+@in_the_compiling_process
+def test_the_cache_goes_by_an_own_familys_formula_and_not_by_its_number():
+    def cache_key(formula):
+        mixture = fn.Mixture(fn.family(formula, scale=constraints.positive)(leaf(9, 3)), leaf(9, 3))
+        (kind,) = launched_kinds(lambda: fn.nll(mixture, data(9)))
+        return repr(kind)
+
+    def first(scale, y):
+        return y / scale
+
+    def second(scale, y):
+        return y / scale
+
+    def other(scale, y):
+        return y * scale
+
+    assert cache_key(first) == cache_key(second) != cache_key(other)
+
+
 def step(make_loss, upstream=1.0):
     torch.manual_seed(0)
     loss, *leaves = make_loss()
     return loss, *torch.autograd.grad(loss, leaves, torch.full_like(loss, upstream))
 
 
-@pytest.mark.parametrize(
-    "name", ["gaussian", "odd rows, 16 bits beside 32", "interleaved", "per row", "per column"]
-)
+@pytest.mark.parametrize("name", SIMULATED)
 @in_the_compiling_process
 def test_the_machine_code_is_right_and_gives_the_same_bits_in_one_pass_and_two(name):
     from tests.simulator.triton_kernels import simulated_triton
 
-    make_loss = LAYOUTS[name][0] if name in LAYOUTS else partial(gaussian, size=12291)
+    make_loss = SIMULATED[name]
     with simulated_triton():
         backend = selection.choose(torch.device("cpu"))
         backend.one_pass_from = 2**62
