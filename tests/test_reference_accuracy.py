@@ -10,7 +10,7 @@ import torch
 import fusednll as fn
 from tests.support import oracle
 from tests.support.backends import REFERENCE
-from tests.test_accuracy import DROP_INS, LIKELIHOODS, assert_within_bound, oracles
+from tests.support.sweeps import DROP_INS, LIKELIHOODS, assert_within_bound, oracles
 
 DOUBLE = torch.float64
 SWEEPS = [*[(name, None) for name in DROP_INS], *itertools.product(LIKELIHOODS, [None, "Exp", "Softplus"])]

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import fusednll as fn
+from fusednll.backends.reference.portable import Portable
+from fusednll.distributions.base import FusedDistribution
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 
@@ -75,6 +77,34 @@ def test_softplus_and_its_slope(kernel, dtype):
     )
     assert worst_ulps(value, lambda h: mp.log1p(mp.exp(h)), x) <= 3
     assert worst_ulps(slope, lambda h: 1 / (1 + mp.exp(-h)), x) <= 3
+
+
+@DTYPES
+def test_sigmoid_and_its_slope(kernel, dtype):
+    x = exponents(dtype)
+    value, slope = with_gradient(
+        lambda h: unreduced(fn.Poisson(fn.Sigmoid(h)), torch.zeros_like(h)), x, kernel.device
+    )
+    assert worst_ulps(value, lambda h: 1 / (1 + mp.exp(-h)), x) <= 3
+    assert worst_ulps(slope, lambda h: 1 / (2 + 2 * mp.cosh(h)), x) <= 4
+
+
+@DTYPES
+def test_log_ndtr_and_its_slope(kernel, dtype):
+    """Above 0, only at whole quarters: their squares are exact, whose rounding exp would magnify."""
+    x = torch.cat([-torch.logspace(-3, 5, 300), torch.arange(0, 3, 0.25)]).to(dtype)
+    value, slope = with_gradient(
+        lambda z: unreduced(FusedDistribution("normal_std_tail", 0.0, 1.0, -1.0), z), x, kernel.device
+    )
+    assert worst_ulps(-value, lambda z: mp.log(mp.ncdf(z)), x) <= 4
+    assert worst_ulps(-slope, lambda z: mp.npdf(z) / mp.ncdf(z), x) <= 4
+
+
+def test_the_erfc_that_onnx_gets():
+    x = torch.linspace(0, 6, 601, dtype=torch.float64)
+    with Portable():
+        found = x.erfc()
+    torch.testing.assert_close(found, x.erfc(), rtol=1e-12, atol=0)
 
 
 @DTYPES

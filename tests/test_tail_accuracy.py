@@ -12,7 +12,7 @@ import fusednll as fn
 from fusednll.distributions.base import FusedDistribution
 from tests.support import oracle
 from tests.support.compare import assert_near, loss_and_gradients
-from tests.test_accuracy import (
+from tests.support.sweeps import (
     POINTS,
     POSITIVE,
     Sweep,

@@ -247,7 +247,7 @@ class Bernoulli(FusedDistribution):
         if isinstance(probs, Sigmoid):
             if probs.floor:
                 raise ValueError("probs cannot be a Sigmoid with a floor, which would take it above 1")
-            probs, logits = None, probs.raw
+            logits, probs = probs.raw, None
         if probs is None:
             super().__init__("bernoulli", logits)
         else:
