@@ -5,7 +5,7 @@ Some of torch's searches go by pytrees and others by dataclass fields, so each o
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from torch import Tensor
@@ -110,3 +110,10 @@ def _taking_attributes(initialise: Any) -> Any:
 
 
 Container._attributes = property(vars, lambda self, new: vars(self).update(new))  # type: ignore[assignment]
+
+
+def tensors_in_torchs_classes(held: Callable[[Any], Iterable[Distribution]]) -> Any:
+    """One more field for a Container of distributions, since a search through fields stops at torch's."""
+    return property(
+        lambda self: flatten([x for x in held(self) if not isinstance(x, Container)])[0], lambda self, _: None
+    )

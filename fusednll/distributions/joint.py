@@ -7,23 +7,17 @@ from typing import Any, TypeAlias, TypeVar
 from torch import Tensor
 from torch.distributions import Distribution
 
-from fusednll.distributions.containers import Container, flatten
+from fusednll.distributions.containers import Container, tensors_in_torchs_classes
 
 T = TypeVar("T")
 PerOutput: TypeAlias = T | Mapping[str, T]  # One value for all of a Joint's outputs, or values by name.
-
-_TENSORS_IN_TORCHS_CLASSES: Any = property(
-    lambda joint: flatten([x for x in joint.outputs.values() if not isinstance(x, Container)])[0],
-    lambda joint, _: None,
-)
 
 
 @dataclass(init=False, repr=False, eq=False)
 class Joint(Container):
     """Independent outputs, whose negative log-likelihoods add. Its outcomes are dicts, by output name."""
 
-    # A search through dataclass fields stops at torch's own distributions, so their tensors are one more.
-    _in_torchs_classes: list[Tensor] = _TENSORS_IN_TORCHS_CLASSES
+    _in_torchs_classes: list[Tensor] = tensors_in_torchs_classes(lambda joint: joint.outputs.values())  # noqa: RUF009
 
     def __init__(self, outputs: Mapping[str, Distribution] | None = None, /, **named: Distribution) -> None:
         if not (outputs is None or isinstance(outputs, Mapping)):

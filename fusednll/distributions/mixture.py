@@ -39,7 +39,9 @@ class Mixture(Wrapper, MixtureLaw):
         rank = logits.rank if isinstance(logits, Part) else logits.ndim
         if not (type(dim) is int and -rank <= dim < 0):  # A batch's shape takes microseconds to find.
             dim = as_dim(dim, max(rank, len(components.batch_shape)), "the components and logits")
-        self.dim = dim
+        self.dim, length = dim, logits.shape[dim] if rank >= -dim else 1
+        if length == 0 or (length == 1 and self._components_shape()[dim] == 0):
+            raise ValueError(f"a Mixture needs at least one component along dim={dim}")
 
     @property
     def components(self) -> Distribution:

@@ -3,6 +3,7 @@
 # ruff: noqa: RUF012 (torch declares `arg_constraints` as a plain dict on the class)
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -13,6 +14,7 @@ from typing_extensions import Self
 
 from fusednll.core.shapes import fits
 from fusednll.distributions.base import Likelihood, copied
+from fusednll.distributions.containers import tensors_in_torchs_classes
 from fusednll.distributions.from_torch import fused_form
 from fusednll.distributions.fusion import Fusion, Report, for_rows
 from fusednll.distributions.wrapper_laws import AffineLaw, ZeroInflatedLaw
@@ -20,11 +22,13 @@ from fusednll.engine.weighted import Options
 from fusednll.parameters import Link, Parameter, Part
 
 
+@dataclass(init=False, repr=False, eq=False)
 class Wrapper(Likelihood, only_a_base=True):
     """Holds `base` as it was given: ours, torch's or any other. `raws` are only the wrapper's own."""
 
     word: ClassVar[str]  # What it adds to the name of its base's family.
     _stand_ins: ClassVar[dict[str, float]]  # Its own parameters, and what a dropped element's become.
+    _in_torchs_classes: list[Tensor] = tensors_in_torchs_classes(lambda self: [self.base])  # noqa: RUF009
 
     def __init__(self, base: Distribution, *parameters: Parameter) -> None:
         self.base = base

@@ -165,6 +165,12 @@ OUTPUTS = {
     "packed": _packed,
     "views": _exposed,
     "categorical": lambda head: fn.Categorical(logits=head.view(-1, 3, 2) * 1),
+    "mixture": lambda head: fn.Mixture(fn.Normal(head[:, None], 1.0), head[:, None].expand(-1, 3, -1) * 1),
+    "inflated": lambda head: fn.ZeroInflated(fn.Poisson(fn.Softmax(head[:, :3] * 1)), head[:, 3:] * 1),
+    "wrapped_torchs": lambda head: fn.Affine(
+        torch.distributions.Cauchy(head[:, :3] * 1, 1.0), head[:, 3:] * 1
+    ),
+    "profile": lambda head: fn.PoissonMultinomial(fn.Exp(head[:, :3] + head[:, 3:])),
     "joint": _joint,
     "joint_with_torchs_classes": _joint_with_torchs_classes,
     "parts": lambda head: fn.chunk(head, 2),

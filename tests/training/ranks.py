@@ -33,6 +33,7 @@ from tests.training.cases import (
     outcome,
     real,
 )
+from tests.training.wrapped_cases import MIXTURE, WRAPPED
 
 RANKS = 2
 
@@ -101,6 +102,26 @@ def group_with_weights_gaps_and_a_packed_head():
     y = real(8, COLUMNS // 2)
     y[:3] = torch.nan
     assert_ddp_matches_one_process(loss, y, torch.rand(8, 1))
+
+
+def group_with_a_loss_for_each_row():
+    def mixture(head, y, mask, group):
+        loc, logits = fn.chunk(head, 2)
+        return fn.nll(fn.Mixture(fn.Normal(loc, 1.0), logits), y, mask=mask, group=group)
+
+    def in_parts(head, y, mask, group):
+        return fn.nll(fn.Mixture(torch.distributions.Cauchy(head, 1.0), head), y, mask=mask, group=group)
+
+    def classes(head, y, mask, group):
+        return fn.nll(fn.Categorical(logits=head), y.long(), mask=mask, group=group)
+
+    def profile(head, y, mask, group):
+        return fn.nll(
+            fn.PoissonMultinomial(fn.Exp(head)), y[:, None].expand(head.shape), mask=mask, group=group
+        )
+
+    for loss in (mixture, in_parts, classes, profile):
+        assert_ddp_matches_one_process(loss, torch.arange(8.0) % 3, torch.arange(8) > 2)
 
 
 def group_with_batches_of_different_sizes():
@@ -240,6 +261,15 @@ def dtensor_cut_along_columns_or_cut_differently():
         assert_sharding_changes_nothing(case.fused, inputs, [Replicate()] * len(inputs))
 
 
+def dtensor_with_rows_that_are_whole_or_cut():
+    for case in WRAPPED:
+        inputs = case.inputs()
+        for dim in (0, 1, 2):
+            assert_sharding_changes_nothing(case.fused, inputs, [Shard(min(dim, x.ndim - 1)) for x in inputs])
+    loss = torch.compile(MIXTURE.fused, backend="aot_eager", fullgraph=True)
+    assert_sharding_changes_nothing(loss, MIXTURE.inputs(), [Shard(0)] * 3, MIXTURE.fused)
+
+
 def dtensor_that_is_a_pending_sum():
     x, y = POISSON.inputs()
     whole, target = distribute([x, y], [Replicate(), Shard(0)])
@@ -291,6 +321,7 @@ CHECKS = {
         group_with_very_different_valid_counts,
         group_with_weights_gaps_and_a_packed_head,
         group_with_batches_of_different_sizes,
+        group_with_a_loss_for_each_row,
         group_in_a_compiled_step,
         a_bad_value_on_one_rank_does_not_hang_the_other,
         an_earlier_error_on_one_rank_does_not_hang_the_other,
@@ -301,6 +332,7 @@ CHECKS = {
         dtensor_view_that_is_asked_for_after_a_packed_loss,
         dtensor_with_uneven_and_empty_shards,
         dtensor_cut_along_columns_or_cut_differently,
+        dtensor_with_rows_that_are_whole_or_cut,
         dtensor_that_is_a_pending_sum,
         dtensor_runs_the_kernel_on_its_own_shard_only,
         dtensor_in_a_compiled_step,

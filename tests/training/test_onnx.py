@@ -84,6 +84,17 @@ def test_plain_means_classes_and_events_at_another_size(dynamo):
     assert_close(exported(losses, example, dynamo)(*inputs), losses(*inputs))
 
 
+@pytest.mark.parametrize("dynamo", [True, False], ids=["export", "jit"])
+def test_wrapped_likelihoods_at_another_size(dynamo):
+    def losses(x, y):
+        inflated = fn.ZeroInflated(fn.Exponential(fn.Softmax(x)), x)
+        mixture = fn.Mixture(fn.Affine(fn.Laplace(x, 1.0), scale=-2.0), x)
+        return [fn.nll(inflated, y), fn.nll(mixture, y[:, 0], y[:, 1] > 0)]
+
+    example, inputs = [(real(rows), counts(rows)) for rows in (5, 9)]
+    assert_close(exported(losses, example, dynamo)(*inputs), losses(*inputs))
+
+
 def test_a_value_outside_its_domain_gives_nan():
     x, var, y = GAUSSIAN.inputs()
     assert exported(GAUSSIAN.fused, (x, var, y))(x, -var, y)[0].isnan()

@@ -11,7 +11,8 @@ from torch.testing import assert_close
 from fusednll.core.call import Call, fill_slots
 from fusednll.engine import operators, schema
 from fusednll.families import FAMILIES
-from tests.training.stored import distributions
+from tests.training.cases import outcome
+from tests.training.stored import distributions, wrapped
 from tests.training.stored.programs import FOLDER, Losses, inputs, losses
 
 # From the formulas written out in plain torch: the losses, then their gradient summed over the rows.
@@ -78,3 +79,15 @@ def test_stored_distributions(name):
     assert_close((loss, mode), (expected[0], expected[2]))
     if name != "laplace_with_a_spare_part":  # Pickling cuts an ordinary view from its base.
         assert_close(gradients, expected[1])
+
+
+def test_stored_wrappers():
+    found = wrapped.losses(torch.load(wrapped.PICKLED, weights_only=False))
+    assert_close(found, wrapped.losses(wrapped.distributions(wrapped.head())))
+
+
+def test_a_stored_program_composes_its_likelihoods_from_their_names():
+    inputs = [wrapped.head()]
+    assert_close(
+        outcome(torch.export.load(wrapped.EXPORTED).module(), inputs), outcome(wrapped.Fused(), inputs)
+    )
