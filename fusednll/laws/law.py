@@ -128,7 +128,7 @@ class Law:
         self._lacks("entropy")
 
     def draw(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
-        """Samples, with gradients if the family has them. They use torch's class's random numbers."""
+        """Samples, with gradients if the family has them. Most use torch's class's random numbers."""
         self._lacks("sampler")
 
     def _lacks(self, what: str) -> NoReturn:

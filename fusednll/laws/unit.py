@@ -81,7 +81,10 @@ class Beta(Law):
         excess = (least * Wide.of(self.constant(1 / self._SHARPEST))).where(is_sharp, 1.0)
         excess = (self.total * Wide.of(self.constant(1 / self._FLATTEST))).where(is_flat, excess)
         limits = torch.finfo(self.dtype)
-        self.a, self.b = ((x / excess).value.clamp(limits.tiny, math.sqrt(limits.max)) for x in (a, b))
+        largest = limits.max**0.48  # scipy gives NaN for more.
+        self.a, self.b = ((x / excess).value.clamp(limits.tiny, largest) for x in (a, b))
+        # Where `b` is capped, it acts as a gamma distribution's rate, so the outcomes are this much smaller.
+        self._shrink = (b / excess / Wide.of(self.b)).where(self.b == largest, 1.0)
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         return self.constant(0.0), self.constant(1.0)
@@ -97,7 +100,7 @@ class Beta(Law):
         return torch.where(is_inside, self._weight(inside) / (inside * (1 - inside)), 0)
 
     def tail(self, y: Tensor, upper: bool = False) -> Tensor:
-        is_upper = torch.full((), upper, device=self.device)
+        is_upper, y = torch.full((), upper, device=self.device), self._shrink.times(y)
         share = beta_tail(self.a, self.b, y.detach().clamp(0, 1), is_upper, lacks=self._LACKS)
         return host.with_slope(share, y, lambda y, _: (-1 if upper else 1) * self._density(y))
 
@@ -120,12 +123,14 @@ class Beta(Law):
             root = numerics.least_root(surplus, low, high, whole=False)
             root = torch.where((share == (0 if upper else 1)) & ~root.isnan(), 1, root)
         slope = -1 if upper else 1
-        return host.with_slope(root + 0 * guess.nan_to_num(), p, lambda _, y: slope / self._density(y))
+        root = host.with_slope(root + 0 * guess.nan_to_num(), p, lambda _, y: slope / self._density(y))
+        return torch.where(root == 1, root, self._shrink.inverse().times(root))
 
     def crps(self, y: Tensor) -> Tensor:
         a, b, n = self.a, self.b, self.a + self.b
         spread = (log_half_step(a) + log_half_step(b) - log_half_step(n)).exp() / math.sqrt(math.pi)
-        return (y - self.mean()) * (2 * self.tail(y) - 1) + (2 * self._weight(y.clamp(0, 1)) - spread) / n
+        rest = (2 * self._weight(self._shrink.times(y).clamp(0, 1)) - spread) / n
+        return (y - self.mean()) * (2 * self.tail(y) - 1) + self._shrink.inverse().times(rest)
 
     def mean(self) -> Tensor:
         return (self.ones / self.total).value
@@ -161,5 +166,5 @@ class Beta(Law):
             return internals.standard_gamma((x + 1).expand(shape)).log() - drop
 
         # Never 0 or 1, where the loss is infinite.
-        limits = torch.finfo(dtype)
-        return (log_gamma(self.a) - log_gamma(self.b)).sigmoid().clamp(limits.tiny, 1 - limits.eps / 2)
+        limits, sample = torch.finfo(dtype), (log_gamma(self.a) - log_gamma(self.b)).sigmoid()
+        return self._shrink.inverse().times(sample).clamp(limits.tiny, 1 - limits.eps / 2)
