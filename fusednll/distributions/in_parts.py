@@ -14,6 +14,7 @@ from fusednll.core.shapes import broadcasts, with_dim
 from fusednll.distributions.dropped import shape_and_kept
 from fusednll.distributions.from_torch import as_fused
 from fusednll.distributions.fusion import Fusion, Report
+from fusednll.distributions.mixture import Mixture
 from fusednll.distributions.predictive import parameter_dtype
 from fusednll.distributions.tails import tail_losses
 from fusednll.distributions.unfused import computed
@@ -92,7 +93,7 @@ def _has_atom_at_zero(base: Any) -> Tensor | bool:
     if base.word == "censored":
         lower, upper = base._values()
         return (lower == 0) | (upper == 0) | ((lower < 0) & (upper > 0) & inner)
-    if base.word == "mixture" and isinstance(inner, Tensor) and inner.ndim >= -base.dim:
+    if isinstance(base, Mixture) and isinstance(inner, Tensor) and inner.ndim >= -base.dim:
         return inner.any(base.dim)
     return inner
 

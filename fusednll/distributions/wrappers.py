@@ -80,9 +80,7 @@ class Wrapper(Likelihood, only_a_base=True):
     def _inside_mixture(self) -> "Wrapper | None":
         """Censoring or inflating a mixture is the same as doing so to each component, which is easier."""
         base: Any = fused_form(self.base)
-        if self.word not in ("censored", "zero_inflated") or not (
-            isinstance(base, Wrapper) and base.word == "mixture"
-        ):
+        if self.word not in ("censored", "zero_inflated") or not is_mixture(base):
             return None
         raws = tuple([for_rows(x, base.dim) for x in self._operands()])
         return copied(base, base=copied(self, base=base.base, raws=raws))
@@ -138,6 +136,11 @@ def require_scalar_outcomes(base: Distribution, wrapper: str) -> None:
 def refuse_link(parameter: object, name: str) -> None:
     if isinstance(parameter, Link):
         raise TypeError(f"{name} takes no link, but got {type(parameter).__name__}: pass its raw value")
+
+
+def is_mixture(distribution: object) -> bool:
+    """Told without the class, whose module needs this one."""
+    return isinstance(distribution, Wrapper) and distribution.word == "mixture"
 
 
 def has_atoms(distribution: Distribution) -> bool:

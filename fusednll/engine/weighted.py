@@ -34,10 +34,14 @@ class Options(NamedTuple):
 
 
 class Fusable(Protocol):
-    family: str
-    links: tuple[str, ...]
-    floors: tuple[float, ...]
-    along: int | None
+    @property
+    def family(self) -> str: ...
+    @property
+    def links(self) -> tuple[str, ...]: ...
+    @property
+    def floors(self) -> tuple[float, ...]: ...
+    @property
+    def along(self) -> int | None: ...
 
     def operands_for_loss(self) -> tuple[Operands, Packing | None]: ...
 

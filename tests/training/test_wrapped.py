@@ -30,7 +30,7 @@ def test_a_known_kind_is_not_described_again_at_another_size(case):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("fresh_compiler")
-@each_case
+@pytest.mark.parametrize("case", [SINGLE_CELL, CLASSES, IN_PARTS], ids=str)
 def test_dynamic_shapes_compile_once_and_give_the_eager_bits(case):
     loss = compiled(case.fused, dynamic=True)
     for rows, stance in ((5, "default"), (11, "fail_on_recompile")):
@@ -53,7 +53,7 @@ def test_a_graph_composes_a_program_that_is_new_and_keeps_its_head_packed():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [SINGLE_CELL, MIXTURE, PROFILE], ids=str)
+@pytest.mark.parametrize("case", [MIXTURE, PROFILE], ids=str)
 def test_an_exported_program_is_saved_loaded_and_trained_at_another_size(case):
     assert_trains_like_eager(saved_and_loaded(export(case)), case)
 

@@ -50,7 +50,7 @@ class Composer(NamedTuple):
         word, _, inner = name.partition(".")
         if word != "affine":
             return self.of_family(f"{name}_tail", [*parameters, _unlinked(side)], y, kept)
-        z, scale = standardised(*parameters[-2:], y, kept)
+        z, scale = standardised(parameters[-2], parameters[-1], y, kept)
         return self.tails(inner, parameters[:-2], torch.where(scale.value < 0, -side, side), z, kept)
 
     def of_family(self, name: str, parameters: Sequence[Parameter], y: Tensor, kept: Tensor | None) -> Tensor:
@@ -138,7 +138,7 @@ def _affine(
     composer: Composer, base: str, parameters: Sequence[Parameter], y: Tensor, kept: Tensor | None
 ) -> Tensor:
     """-log(p((y - loc) / scale) / |scale|)"""
-    z, scale = standardised(*parameters[-2:], y, kept)
+    z, scale = standardised(parameters[-2], parameters[-1], y, kept)
     return composer.losses(base, parameters[:-2], z, kept) + log_size(scale)
 
 
