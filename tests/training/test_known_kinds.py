@@ -3,6 +3,7 @@
 import gc
 import sys
 import tracemalloc
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
 
 import fusednll as fn
+from fusednll.engine import route
 from tests.training.cases import CHUNKED, GAUSSIAN, MASKED, POISSON, REDUCED, gradients, outcome
 
 X = torch.ones(4, 3)
@@ -37,8 +39,8 @@ def python_calls(step):
 def test_a_known_kind_is_not_described_again_at_another_size(case):
     outcome(case.fused, case.inputs(rows=5))
     inputs = case.inputs(rows=9)
-    assert "compute_loss" not in python_calls(lambda: outcome(case.fused, inputs))
-    assert_close(outcome(case.fused, inputs), outcome(case.formula, inputs))
+    with mock.patch.object(route, "native_loss", side_effect=AssertionError):  # Where a described call goes.
+        assert_close(outcome(case.fused, inputs), outcome(case.formula, inputs))
 
 
 @pytest.mark.parametrize(
