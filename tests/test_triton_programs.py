@@ -79,7 +79,7 @@ def check(case, shape, dim, dtype=torch.float32):
         ("softmax", (2, 1031), -1, "swept"),
         ("mixture", (2, 3, 75), -2, "held across"),
         ("softmax", (37, 20), -2, "held across"),
-        ("categorical", (150, 19), -2, "swept across"),
+        ("categorical", (300, 19), -2, "swept across"),
     ],
     ids=str,
 )
