@@ -1,7 +1,6 @@
 """A kind of call is checked once. Later calls must still get their own results, and their own errors."""
 
 import gc
-import sys
 import tracemalloc
 from unittest import mock
 
@@ -17,22 +16,6 @@ from tests.training.cases import CHUNKED, GAUSSIAN, MASKED, POISSON, REDUCED, gr
 
 X = torch.ones(4, 3)
 POISSON_OF_X = fn.Poisson(X)
-
-
-def python_calls(step):
-    """The names of the package's own Python functions that a step calls."""
-    called = []
-
-    def record(frame, event, _):
-        if event == "call" and frame.f_globals["__name__"].startswith("fusednll"):
-            called.append(frame.f_code.co_name)
-
-    sys.setprofile(record)
-    try:
-        step()
-    finally:
-        sys.setprofile(None)
-    return called
 
 
 @pytest.mark.parametrize("case", [POISSON, GAUSSIAN, MASKED, CHUNKED], ids=str)
