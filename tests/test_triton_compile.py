@@ -339,3 +339,12 @@ def test_the_first_forward_loads_all_that_other_sizes_numbers_and_passes_need():
             step(partial(gaussian, size=size, eps=0.1 / number), upstream=number)
             assert counted("launches").value == launches + 2
     assert counted("loads").value == loads
+
+
+@in_the_compiling_process
+def test_the_machine_code_of_a_users_family():
+    from tests.own.test_formulas import MEDLEY, assert_as_in_torch, through_nll
+    from tests.simulator.triton_kernels import simulated_triton
+
+    with simulated_triton():
+        assert_as_in_torch(MEDLEY, through_nll(MEDLEY, torch.float32), torch.float32)

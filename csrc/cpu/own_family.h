@@ -2,6 +2,8 @@
 //
 // That source defines the family, and `OwnLoops` with its `Family`, the compute type `T`, and the `kLinks`,
 // `kFloored` and `kSmallFloors` of a Formula. Knowing those makes the loops quicker to compile and to run.
+// If `kIsLong`, one loop serves everything: three would be slow to compile, and the formula hides its
+// branches.
 #pragma once
 
 #include "cpu/general_loops.h"
@@ -19,7 +21,7 @@ FUSEDNLL_INLINE Formula with_known_links<OwnLoops::Family>(Formula formula) {
 
 template <class F, class T>
 constexpr FormulaLoops<T> own_loops() {
-  if constexpr (OwnLoops::kSmallFloors != 0) {
+  if constexpr (OwnLoops::kIsLong || OwnLoops::kSmallFloors != 0) {
     return {careful_tile<F, T>, careful_tile<F, T>, record_terms<F, T>};
   } else {
     return {any_tile<F, T, /*kHasTerms=*/false>, any_tile<F, T, /*kHasTerms=*/true>, record_terms<F, T>};

@@ -87,7 +87,7 @@ def resolve(name: str, device: torch.device) -> _native.Backend | None:
     if not name:
         name, best = default_name(device), PREFERRED.get(device.type, ("reference",))[0]
         if name != best:
-            _warn_once(
+            warn_once(
                 f"fusednll uses its {name} backend, because {best} cannot run: {obstacle(best, device)}"
             )
         return resolve(name, device)
@@ -101,7 +101,7 @@ def choose(device: torch.device, name: str = "") -> _native.Backend | None:
 
 
 @functools.cache
-def _warn_once(message: str) -> None:
+def warn_once(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 

@@ -1,4 +1,4 @@
-"""Tells, in well under a microsecond, that nothing has changed which a function reads from outside.
+"""Tells cheaply that nothing has changed which a function reads from outside.
 
 It follows the function's bytecode to its globals, closure and defaults, through attributes, plain containers
 and the functions that it calls. What it cannot follow counts as changed every time.
@@ -21,7 +21,7 @@ _PURE_BUILTINS = (
     *("bool", "dict", "enumerate", "float", "int", "list", "map", "range", "reversed", "tuple", "zip"),
     *("AssertionError", "TypeError", "ValueError"),
 )
-_MOST_ITEMS = 64  # Of a container. Beyond that, tracing again is about as quick.
+_MOST_ITEMS = 1024  # Of a container. Following more would cost about what tracing again does.
 _MISSING = object()
 
 
@@ -50,8 +50,8 @@ class Captured:
             return False
         return True
 
-    def _watch(self, *call: Any) -> Any:
-        read = functools.partial(*call)
+    def _watch(self, getter: Callable[..., object], *arguments: object) -> Any:
+        read = functools.partial(getter, *arguments)
         self._reads.append((read, value := read()))
         return value
 

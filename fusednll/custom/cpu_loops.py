@@ -9,17 +9,19 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-import warnings
 from pathlib import Path
 
 from fusednll import _native
-from fusednll.backends import disk_cache
+from fusednll.backends import disk_cache, selection
 from fusednll.custom.registry import header
+from fusednll.families import FAMILIES
+from fusednll.formulas.expression import Expression, reachable
 
 _BUILT = Path(__file__).with_name("built")  # The build copies the headers here, and each set's own options.
 # Contracting a * b + c differently in two loops would make one pass and two differ in their last bits.
 _OPTIONS = ("-std=c++17", "-O2", "-ffp-contract=off", "-fno-exceptions", "-fvisibility=hidden", "-w")
 _COMPILERS = ("c++", "g++", "clang++")
+_LONG = 500  # A formula of this `_length` takes about three seconds to compile into all its loops.
 
 _failures: dict[str, str] = {}  # By family.
 
@@ -45,13 +47,8 @@ def load(formula: _native.FormulaKind, in_double: bool, instruction_set: str) ->
             )
         except OSError as error:
             _failures[family] = f"its kernel could not be built or loaded ({error})"
-    _warn_once(f"fusednll runs your own family unfused on the CPU, because {obstacle(family)}")
+    selection.warn_once(f"fusednll runs your own family unfused on the CPU, because {obstacle(family)}")
     return 0
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 @functools.cache
@@ -70,10 +67,22 @@ struct OwnLoops {{
   using T = {"double" if in_double else "float"};
   static constexpr fusednll::Link kLinks[] = {{{links}}};
   static constexpr uint32_t kFloored = {formula.floored}, kSmallFloors = {formula.small_floors};
+  static constexpr bool kIsLong = {str(_length(FAMILIES[family].trace()) > _LONG).lower()};
 }};
 
 #include "cpu/own_family.h"
 """
+
+
+def _length(roots: list[Expression]) -> int:
+    """Roughly in instructions, once all is inlined."""
+
+    def of_one(node: Expression) -> int:
+        if node.operation == "call":
+            return 1 if node.detail.is_seldom_called else _length([node.detail.trace()[1]])
+        return 10 if node.operation in ("exp", "log", "polynomial") else int(bool(node.operands))
+
+    return sum(map(of_one, reachable(roots)))
 
 
 def _library(source: str, instruction_set: str) -> bytes:

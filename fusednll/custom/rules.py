@@ -100,7 +100,7 @@ def _power(base: Step, exponent: Step) -> Step:
         return Step(_whole_power(x, int(e)), [_by(times(e, _whole_power(x, int(e) - 1)))])
     value, slope, exponent_slope = _plain_power(x, e)
     if base.input is not None:
-        is_linked, linked = base.input.parameter.is_linked, exp(times(e, base.input.log))
+        is_linked, linked = base.input.parameter.is_linked, exp(e * base.input.log)
         value, exponent_slope = branch(is_linked, (linked, linked * base.input.log), (value, exponent_slope))
     return Step(value, [_by(slope), _by(exponent_slope)], {0: _by(times(e, value))})
 

@@ -6,8 +6,10 @@ import subprocess
 import torch
 
 from fusednll.custom.registry import header
+from tests.support.compare import assert_same_bits
 from tools.write_headers import CSRC
 
+_Run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, *[ctypes.c_int] * 3)
 _DRIVER = """
 #include "core/terms.h"
 using namespace fusednll;
@@ -16,11 +18,13 @@ struct Lane : PortableLane<double, double, uint64_t> {
   static double sqrt(double x) { return std::sqrt(x); }
   static bool any(bool a) { return a; }
 };
+// Takes the wanted outputs, and a bit for each parameter that has the link Exp.
 template <class F>
-void run(const double* from, double* to, int count) {
+void run(const double* from, double* to, int count, uint32_t outputs, uint32_t linked) {
   using V = Pack<Lane, 1>;
   Formula formula{};
-  formula.outputs = ~0u;
+  formula.outputs = outputs;
+  for (int i = 0; i < F::kParameters; ++i) formula.links[i] = linked >> i & 1 ? Link::kExp : Link::kIdentity;
   while (count--) {
     V inputs[F::kInputs];
     for (V& x : inputs) x = *from++;
@@ -35,7 +39,7 @@ void run(const double* from, double* to, int count) {
 
 def compiled(names, folder):
     """A function from a family's name and its float64 inputs to each element's loss and gradients."""
-    entry = 'extern "C" void {0}(const double* a, double* b, int n) {{ run<families::{0}>(a, b, n); }}'
+    entry = 'extern "C" {{ auto* {0} = run<families::{0}>; }}'
     (folder / "all.cpp").write_text("\n".join([*map(header, names), _DRIVER, *map(entry.format, names)]))
     command = [
         "c++",
@@ -51,10 +55,17 @@ def compiled(names, folder):
     subprocess.run(command, cwd=folder, check=True)
     library = ctypes.CDLL(str(folder / "all.so"))
 
-    def evaluate(name, inputs):
+    def run(name, inputs, outputs, linked):
         packed = torch.stack(inputs, dim=1).detach()
         results = packed.new_empty(len(packed), 1 + len(inputs))
-        library[name](ctypes.c_void_p(packed.data_ptr()), ctypes.c_void_p(results.data_ptr()), len(packed))
+        function = _Run(ctypes.c_void_p.in_dll(library, name).value)
+        function(packed.data_ptr(), results.data_ptr(), len(packed), outputs, sum(1 << i for i in linked))
         return results.unbind(1)
+
+    def evaluate(name, inputs, linked=()):
+        """Each output must be the same when it is the only one wanted."""
+        together = run(name, inputs, -1, linked)
+        assert_same_bits([run(name, inputs, 1 << i, linked)[i] for i in range(len(together))], together)
+        return together
 
     return evaluate

@@ -16,6 +16,7 @@ import pytest
 import torch
 
 import fusednll as fn
+from fusednll.backends import selection
 from fusednll.custom import cpu_loops, registry
 from tests.own.conftest import needs_compiler
 from tests.own.examples import Gumbel, drawn, gumbel, gumbel_in_torch
@@ -50,7 +51,7 @@ def environment(monkeypatch):
 
     def forget():
         cpu_loops._compiler.cache_clear()
-        cpu_loops._warn_once.cache_clear()
+        selection.warn_once.cache_clear()
 
     yield lambda **variables: ([monkeypatch.setenv(*each) for each in variables.items()], forget())
     monkeypatch.undo()

@@ -63,6 +63,24 @@ def test_the_cpp(in_cpp, case):
     assert_as_in_torch(case, in_cpp(name_of(case), case.inputs()))
 
 
+@needs_compiler
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [x for x in CASES if constraints.positive in x.domains.values()], ids=str)
+def test_positive_parameters_through_a_link(in_cpp, case):
+    """Their gradients then come by way of their logarithms."""
+    linked = [i for i, x in enumerate(case.family.arg_constraints.values()) if x is constraints.positive]
+
+    def each(change, inputs):
+        return [change(x) if i in linked else x for i, x in enumerate(inputs)]
+
+    raws = [x.detach().requires_grad_() for x in each(torch.log, case.inputs())]
+    expected = with_gradients(case.function(*each(torch.exp, raws)), raws)
+    with fn.backend("reference"):
+        loss = fn.nll(case.family(*each(fn.Exp, raws[:-1])), raws[-1], reduction="none")
+    for found in (with_gradients(loss, raws), in_cpp(name_of(case), raws, linked)):
+        torch.testing.assert_close(list(found), expected, rtol=1e-11, atol=1e-11)
+
+
 @pytest.mark.parametrize("case", CASES[:: 4 if GPU else 1], ids=str)
 def test_on_triton(case):
     with TRITON.active():
@@ -81,6 +99,17 @@ MEDLEY = Case("medley", _medley, lambda: [between(-2, 2)(), between(0.2, 4)(), b
 @pytest.mark.slow
 def test_each_kind_of_operation_in_float32(kernel):
     assert_as_in_torch(MEDLEY, through_nll(MEDLEY, torch.float32, kernel.device), torch.float32)
+
+
+@pytest.mark.slow
+def test_terms_of_a_broadcast_parameter_are_computed_once_to_the_same_bits(kernel):
+    a, b, y = [x.detach().to(kernel.device, torch.float32) for x in MEDLEY.inputs()]
+    y = y.expand(4, -1)
+    shared, whole = [
+        MEDLEY.family(*parameters).log_prob(y)
+        for parameters in ((a, b[0]), (a.repeat(4, 1), b[0].repeat(y.shape)))
+    ]
+    assert torch.equal(shared, whole)
 
 
 @needs_simulator

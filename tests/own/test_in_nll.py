@@ -201,7 +201,13 @@ def test_a_subclass_can_add_what_it_lacks():
         def mean(self):
             return self.loc + 0.5772 * self.scale
 
+        def cdf(self, value):
+            return ((self.loc - value) / self.scale).exp().neg().exp()
+
     loc, raw, y = drawn(3, 3, 3)
     whole = Whole(loc, fn.Softplus(raw))
     torch.testing.assert_close(whole.mean, gumbel_in_torch(loc, raw).mean, rtol=0, atol=1e-4)
     assert fn.nll(whole, y) == gumbel(loc, raw, y)
+    torch.testing.assert_close(
+        fn.Censored(whole, lower=y).log_prob(y), gumbel_in_torch(loc, raw).cdf(y).log()
+    )

@@ -10,6 +10,7 @@ from torch.distributions import constraints
 
 import fusednll as fn
 from fusednll.custom.registry import define, header
+from fusednll.distributions.base import FusedDistribution
 from fusednll.families import FAMILIES
 from tests.own.examples import Gumbel
 
@@ -156,3 +157,14 @@ def test_names_stay_out_of_generated_code(backend):
 def test_a_damaged_definition(text):
     with pytest.raises(ValueError, match="definition is damaged"):
         define(text)
+
+
+def test_a_definition_that_programs_have_stored():
+    text = (
+        "loc:-inf:inf %CE%BE:0.0:inf target:-inf:inf;density;sub v2 v0;div v3 v1;abs v4;log v1;add v5 v6;v7"
+    )
+    assert define(text) == "own_5e821af44265dfc662f18c72"
+    assert FAMILIES[define(text)].parameters == ("loc", "ξ")
+    with fn.backend("reference"):
+        loss = fn.nll(FusedDistribution(define(text), 1.0, 2.0), torch.tensor(-2.0))
+    assert loss.item() == pytest.approx(1.5 + math.log(2))
