@@ -9,6 +9,7 @@
 #pragma once
 
 #include "core/terms.h"
+#include "math/quick_exp.h"
 
 namespace fusednll {
 

@@ -42,6 +42,9 @@ struct Arguments : Words {
     if FUSEDNLL_KNOWN (access.column_axes <= 1 && access.spacing != gpu::kAnySpacing) {
       const uint64_t step = access.spacing * access.size;
       return row_start + first * step + further * step;
+    } else if FUSEDNLL_KNOWN (access.column_axes == 1 && sizeof(Index) == 4) {
+      const Index stride = (*this)[column_words(access)];
+      return advance(advance(row_start, first * stride, access.size), stride, further * access.size);
     } else {
       return row_start +
              uint64_t(offset(column_words(access), access.column_axes, access.spacing, first + further)) *
@@ -150,6 +153,9 @@ __device__ __forceinline__ void read_positions(Arguments<Index> arguments, Acces
   for (int i = 0; i < N; ++i) {
     if FUSEDNLL_KNOWN (access.column_axes == 1 && access.spacing == 1) {  // The columns are the positions.
       pack[i] = T(columns.first) + T(columns.of(i) - columns.first);
+      // So what a program does once for each row is not compiled for the other elements.
+      if (i % columns.piece || (columns.has_constant_stride && i > 0 && i < columns.count))
+        __builtin_assume(pack[i] != 0);
     } else {
       pack[i] = Index(reinterpret_cast<uint64_t>(columns.address(arguments, access, row_start, i)));
     }

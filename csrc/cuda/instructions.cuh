@@ -52,9 +52,21 @@ __device__ __forceinline__ void store_words(char* to, const uint32_t* words) {
   }
 }
 
+// base + count bytes, in the one instruction that the compiler would take apart.
+__device__ __forceinline__ char* advance(char* base, uint32_t count, uint32_t bytes) {
+  asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(base) : "r"(count), "r"(bytes));
+  return base;
+}
+
 // Within an ulp. Subnormal arguments and results count as 0.
 __device__ __forceinline__ float rough_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// A subnormal result counts as 0.
+__device__ __forceinline__ float rough_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

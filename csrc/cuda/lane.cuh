@@ -31,6 +31,11 @@ struct Lane<float> : ScalarLane<float> {
 
   // CUDA's own is within 2 ulps, and half as long as a polynomial.
   static __device__ __forceinline__ float exp(float x) { return ::expf(x); }
+  // Squaring gives the subnormal results that the unit would flush.
+  static __device__ __forceinline__ float quick_exp(float x) {
+    const float root = rough_exp2(x * 0.721347520444482f);
+    return root * root;
+  }
   static __device__ __forceinline__ float quick_log(float x, bool is_normal) {
     return is_normal ? rough_log2(x) * 0.693147180559945f : __logf(x);
   }

@@ -50,9 +50,9 @@ __device__ __noinline__ Values<typename K::T, K::kOutputs> evaluate_carefully(Ar
   using T = typename K::T;
   RegistersOf<K> registers;
   if constexpr (sizeof...(statistics) > 0) {
+    const int count = K::slots().statistics;
     FUSEDNLL_UNROLL
-    for (int i = 0; i < K::slots().statistics; ++i)
-      registers.slots[K::slots().statistic(i)].value = (statistics.of[i], ...);
+    for (int i = 0; i < count; ++i) registers.slots[K::slots().statistic(i)].value = (statistics.of[i], ...);
   }
   K::for_each_source([&](int slot, auto access) {
     if FUSEDNLL_KNOWN (access.is_number) {

@@ -87,9 +87,10 @@ __device__ __forceinline__ void run_family(const Step& step, const Setting& laun
   Formula formula = step.formula_in(read_formula<T>(launch.formula, launch.words));
   if (formula.family == gpu::kOwnFamily) formula.family = launch.words.words[gpu::kOwnFamilyNumber];
 
-  T inputs[kOwn.count()];
+  constexpr int kCount = kOwn.count();
+  T inputs[kCount];
   FUSEDNLL_UNROLL
-  for (int slot = 0; slot < kOwn.count(); ++slot) inputs[slot] = registers.read(slots, step.sources[slot]);
+  for (int slot = 0; slot < kCount; ++slot) inputs[slot] = registers.read(slots, step.sources[slot]);
   if (formula.has(kOwn.denominator())) inputs[kOwn.weight()] *= registers.slots[slots.denominator()].lift;
   Memos<F, T> memos;
   FUSEDNLL_UNROLL

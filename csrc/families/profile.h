@@ -51,21 +51,18 @@ struct profile : Family</*parameters=*/8> {
     } else {
       linked_extreme = overflows(usual_mean);
     }
-    V log_share{};
-    if (formula.wants_loss() || formula.wants_gradient(kTarget)) {
-      const V select_2 = select(rate.value < V::kTiny, 0, rate.value / total.raw);
-      log_share = log(select_2);
-      if (FUSEDNLL_RARELY(detours.take(out_of_range(select_2)))) {
-        const V careful_log_share = rate.log() - log_peak.raw - log_relative_total.raw;
-        log_share = select(out_of_range(select_2), careful_log_share, log_share);
-      }
-    }
     V rate_gradient{};
     if (formula.wants_gradient(kRate)) {
       V fma_of_slope_rate{};
       if (rate.is_linked) {
-        const V log_slope_rate = rate.log_slope();
-        fma_of_slope_rate = fma(rate.slope, pull.raw, -y * log_slope_rate);
+        // The usual exposure is NaN for a row with a huge rate.
+        V log_slope{};
+        if (rate.is_exp_of_raw) {
+          log_slope = 1;
+        } else {
+          log_slope = rate.once(0, FUSEDNLL_LAZY(tame_divide(rate.slope, rate.value)));
+        }
+        fma_of_slope_rate = fma(rate.slope, pull.raw, -y * log_slope);
       } else {
         // An unlinked rate may be 0, or so small that its reciprocal overflows.
         fma_of_slope_rate = pull.raw - select(y == 0, 0, y / rate.value);
@@ -79,9 +76,8 @@ struct profile : Family</*parameters=*/8> {
           const V log_mean = careful_log_share + log(count.raw);
           const V careful_mean =
               select(careful_log_share > -80, count.raw * exp(careful_log_share), exp(log_mean));
-          const V log_slope_rate = rate.log_slope();
           fma_of_log_slope_rate =
-              fma(fma(1 - total_weight.value, careful_mean, -y), log_slope_rate, weighted_slope);
+              fma(fma(1 - total_weight.value, careful_mean, -y), rate.log_slope(), weighted_slope);
         } else {
           fma_of_log_slope_rate =
               weighted_slope +
@@ -90,6 +86,16 @@ struct profile : Family</*parameters=*/8> {
         }
         rate_gradient = select(linked_extreme, fma_of_log_slope_rate, rate_gradient);
       }
+    }
+    V y_gradient{};
+    if (formula.wants_gradient(kTarget)) {
+      const V select_2 = select(rate.value < V::kTiny, 0, rate.value / total.raw);
+      V log_share = log(select_2);
+      if (FUSEDNLL_RARELY(detours.take(out_of_range(select_2)))) {
+        const V careful_log_share = rate.log() - log_peak.raw - log_relative_total.raw;
+        log_share = select(out_of_range(select_2), careful_log_share, log_share);
+      }
+      y_gradient = formula.constant == Constant::kExact ? log_factorial_slope(y) - log_share : -log_share;
     }
     V loss{};
     if (formula.wants_loss()) {
@@ -123,13 +129,16 @@ struct profile : Family</*parameters=*/8> {
         const V leading = fma(y, shortfall, excess) + fma(0.5, log_n, kLog2Pi / 2);
         loss_2 = select(y == 0, mean, leading + stirling_remainder(inverse_n));
       } else {
-        loss_2 = -xmul(y, log_share);
+        // Near a share of 1, the division has already cost as much as the quick logarithm does.
+        const V share = rate.value / total.raw;
+        loss_2 = -y * quick_log(share, rate.is_linked);
+        if (FUSEDNLL_RARELY(detours.take((rate.value < V::kTiny) | !(share >= V::kTiny)))) {
+          const V careful_log_share = rate.log() - log_peak.raw - log_relative_total.raw;
+          loss_2 =
+              select((rate.value < V::kTiny) | !(share >= V::kTiny), -xmul(y, careful_log_share), loss_2);
+        }
       }
       loss = fma(rate.raw, 0, loss_2);
-    }
-    V y_gradient{};
-    if (formula.wants_gradient(kTarget)) {
-      y_gradient = formula.constant == Constant::kExact ? log_factorial_slope(y) - log_share : -log_share;
     }
     return {loss, {rate_gradient, 0, 0, 0, 0, 0, 0, 0, y_gradient}};
   }

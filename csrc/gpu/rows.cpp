@@ -7,15 +7,15 @@
 namespace fusednll::gpu {
 namespace {
 
-// Where neighbouring threads take neighbouring rows, so many of them fill a 32-byte sector.
-constexpr int64_t kRowsAcross = 16;
+// Where neighbouring threads take neighbouring rows, so many float32 ones fill a 32-byte sector.
+constexpr int64_t kRowsAcross = 8;
 
 // Whether memory goes through several rows before it takes a step along them.
 bool lie_across(const Problem& problem) {
   int64_t rows = 1;
   for (int position = 0; !(problem.along >> problem.order[position] & 1); ++position)
     rows *= problem.sizes[problem.order[position]];
-  return rows >= kRowsAcross / 2;
+  return rows >= kRowsAcross;
 }
 
 // Long rows across would have left the cache by the next pass, and the ordinary launches read them wider.

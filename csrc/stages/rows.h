@@ -15,7 +15,7 @@ struct exponentiated : Stage</*inputs=*/2, /*outputs=*/1> {
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
     const V x = inputs[0];
     const V peak = inputs[1];
-    return {exp(x - peak)};
+    return {quick_exp(x - peak)};
   }
 };
 
@@ -193,10 +193,10 @@ struct class_gradient : Stage</*inputs=*/5, /*outputs=*/1> {
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
     const V power = inputs[0];
     const V position = inputs[1];
-    const V y = inputs[2];
+    const V index = inputs[2];
     const V pull = inputs[3];
     const V factor = inputs[4];
-    return {xmul(pull, power) - select(position == y, factor, 0)};
+    return {xmul(pull, power) - select(position == index, factor, 0)};
   }
 };
 

@@ -8,7 +8,7 @@ from fusednll.formulas import TINY, Constant, Parameter, Terms, Value, branch, e
 from fusednll.formulas.mathematics.logarithms import log_or
 from fusednll.formulas.mathematics.ranges import overflows, xmul
 from fusednll.formulas.mathematics.stirling import log_factorial_slope
-from fusednll.formulas.operations import INTEGER_STEP, nearest_integer
+from fusednll.formulas.operations import INTEGER_STEP, nearest_integer, quick_log, tame_divide
 
 
 @family(
@@ -51,6 +51,8 @@ def profile(
     weighted_slope = xmul(total_weight.value, rate.slope)
     # An unlinked rate may be 0, or so small that its reciprocal overflows.
     unlinked = pull.raw - select(y == 0, 0, y / rate.value)
+    # The usual exposure is NaN for a row with a huge rate.
+    log_slope = branch(rate.is_exp_of_raw, 1, tame_divide(rate.slope, rate.value))
     linked_extreme = overflows(usual_mean) | (rate.value < TINY)
     mean, rate_gradient = rarely(
         branch(rate.is_linked, linked_extreme, overflows(usual_mean)),
@@ -64,13 +66,20 @@ def profile(
                 - select(y == 0, 0, y / rate.value),
             ),
         ),
-        (usual_mean, branch(rate.is_linked, fma(rate.slope, pull.raw, -y * rate.log_slope), unlinked)),
+        (usual_mean, branch(rate.is_linked, fma(rate.slope, pull.raw, -y * log_slope), unlinked)),
     )
 
     series = Stirling(y, is_exact=True)
     exact = select(y == 0, mean, series.loss(series.fit_by_ratio(mean, log_mean)[1]))
     log_share = log_or(select(rate.value < TINY, 0, rate.value / total.raw), careful_log_share)
-    loss = branch(constant.is_exact, exact, -xmul(y, log_share))
+    # Near a share of 1, the division has already cost as much as the quick logarithm does.
+    share = rate.value / total.raw
+    without_constant = rarely(
+        (rate.value < TINY) | ~(share >= TINY),
+        -xmul(y, careful_log_share),
+        -y * quick_log(share, rate.is_linked),
+    )
+    loss = branch(constant.is_exact, exact, without_constant)
     y_gradient = branch(constant.is_exact, log_factorial_slope(y) - log_share, -log_share)
     return Terms(fma(rate.raw, 0, loss), (rate_gradient, *[0] * 7, y_gradient))
 

@@ -54,6 +54,11 @@ def exp(x: Value) -> Value:
     return make(Value, "exp", x)
 
 
+def quick_exp(x: Value) -> Value:
+    """For a stage whose x was rounded anyway: a GPU rounds it once more, and is then within 5 ulps."""
+    return make(Value, "quick_exp", x)
+
+
 def log(x: Value) -> Value:
     return make(Value, "log", x)
 

@@ -105,7 +105,7 @@ class Categorical(Layer):
         pull = build.stage(rows.per_total, factor, total)
         loss = build.stage(rows.class_loss, logits, build.position, index, peak, log_total, loss_factor)
         return Terms(
-            loss, [build.stage(rows.class_gradient, power, build.position, y, pull, factor), y_gradient]
+            loss, [build.stage(rows.class_gradient, power, build.position, index, pull, factor), y_gradient]
         )
 
 

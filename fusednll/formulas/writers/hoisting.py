@@ -7,7 +7,7 @@ from fusednll.formulas.expression import Expression, Value, reachable, usual_ope
 
 MAX_TERMS = 5  # Of one parameter: `kFamilyTerms` in csrc/core/memo.h.
 
-_COSTLY = {"/", "tame_divide", "sqrt", "exp", "log", "quick_log", "polynomial", "chebyshev"}
+_COSTLY = {"/", "tame_divide", "sqrt", "exp", "quick_exp", "log", "quick_log", "polynomial", "chebyshev"}
 
 
 class Term(NamedTuple):

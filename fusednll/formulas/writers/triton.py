@@ -27,6 +27,7 @@ _SPELLINGS = {
     "tame_divide": "divide({0}, {1})",
     "sqrt": "sqrt({0})",
     "exp": "exp({0})",
+    "quick_exp": "exp({0})",
     "log": "log({0})",
     "quick_log": "log({0})",
     "polynomial": "polynomial({detail}, {0})",

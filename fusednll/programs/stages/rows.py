@@ -5,12 +5,13 @@ import math
 from fusednll.formulas import HUGE, Parameter, Value, at_least, exp, fma, log, rarely, select
 from fusednll.formulas.mathematics.logarithms import log_or
 from fusednll.formulas.mathematics.ranges import out_of_range, xmul
+from fusednll.formulas.operations import quick_exp
 from fusednll.formulas.stages import stage
 
 
 @stage("power")
 def exponentiated(x: Value, peak: Value) -> Value:
-    return exp(x - peak)
+    return quick_exp(x - peak)
 
 
 @stage("peak")
@@ -92,9 +93,9 @@ def class_loss(
 
 
 @stage("gradient")
-def class_gradient(power: Value, position: Value, y: Value, pull: Value, factor: Value) -> Value:
+def class_gradient(power: Value, position: Value, index: Value, pull: Value, factor: Value) -> Value:
     """factor (softmax - one-hot), where `pull` is factor / total."""
-    return xmul(pull, power) - select(position == y, factor, 0)
+    return xmul(pull, power) - select(position == index, factor, 0)
 
 
 @stage("inverse", "log_peak")

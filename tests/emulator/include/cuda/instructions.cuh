@@ -17,6 +17,7 @@
 #define __popc __builtin_popcount
 #define __logf __builtin_logf
 #define __ldcg *
+#define __builtin_assume(fact) ((fact) ? void() : emulator::fail("a false assumption"))
 #define __threadfence()
 #define threadIdx emulator::thread_index
 #define blockIdx emulator::block_index
@@ -52,8 +53,11 @@ void store_words(char* to, const uint32_t* words) {
   std::memcpy(to, words, kBytes);
 }
 
+inline char* advance(char* base, uint32_t count, uint32_t bytes) { return base + uint64_t(count) * bytes; }
+
 inline float flush(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? x * 0 : x; }
 inline float rough_reciprocal(float x) { return flush(1 / flush(x)); }
+inline float rough_exp2(float x) { return flush(std::exp2(x)); }
 inline float rough_log2(float x) { return std::log2(flush(x)); }
 
 inline float half_to_float(uint16_t bits) { return bit_cast<_Float16>(bits); }
