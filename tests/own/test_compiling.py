@@ -199,3 +199,20 @@ def test_an_exported_program_runs_without_the_users_module(tmp_path):
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": paths}, check=True)
     for losses in torch.load(tmp_path / "losses.pt"):
         assert_same_bits(losses, Model()(*inputs))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_onnx_gets_the_operations_that_it_lacks():
+    from tests.training.test_onnx import exported  # It skips this test without onnxruntime.
+
+    Special = fn.family(lambda a, b, y: a.erf() * torch.special.log_ndtr(b) * y.lgamma())
+
+    def loss(a, b, y):
+        return fn.nll(Special(a, b), y, reduction="none")
+
+    columns = [-3, -1e-4, 1e-9, 0.5, 2.5], [-100, -31, -29, -1, 0, 6], [-11.5, -0.3, 0.2, 30]
+    inputs = (
+        torch.cartesian_prod(*[torch.tensor(x, dtype=torch.float64) for x in columns]).T.contiguous().unbind()
+    )
+    (found,) = exported(loss, inputs)(*inputs)
+    torch.testing.assert_close(found, Special.formula(*inputs), rtol=1e-10, atol=0)

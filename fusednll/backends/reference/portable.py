@@ -36,7 +36,14 @@ def _softplus(x: Tensor, **_: Any) -> Tensor:
 
 
 def _lgamma(x: Tensor) -> Tensor:
-    """For x of at least 0: Stirling's series, twelve steps further on."""
+    """Below 0, by reflection."""
+    of_positive = _lgamma_of_positive(torch.where(x < 0, 1 - x, x))
+    sine = ((x - (x + 0.5).floor()) * math.pi).sin().abs()
+    return torch.where(x < 0, math.log(math.pi) - sine.log() - of_positive, of_positive)
+
+
+def _lgamma_of_positive(x: Tensor) -> Tensor:
+    """Stirling's series, twelve steps further on."""
     is_small = x < 12
     small = torch.where(is_small, x, 1)
     product = small
@@ -77,6 +84,20 @@ def _erfc(x: Tensor) -> Tensor:
     return torch.where(is_small, 1 - 2 * small * series * density, large * density / fraction)
 
 
+def _erf(x: Tensor) -> Tensor:
+    size = 1 - _erfc(x.abs())
+    series = x * (1 - x * x / 3) * (2 / math.sqrt(math.pi))
+    return torch.where(x.abs() < 1e-3, series, torch.where(x < 0, -size, size))
+
+
+def _log_ndtr(z: Tensor) -> Tensor:
+    """Where the tail would underflow, its asymptotic series."""
+    tail, u = _erfc(z.abs() / math.sqrt(2)) / 2, 1 / (z * z)
+    series = 1 - u * (1 - 3 * u * (1 - 5 * u * (1 - 7 * u)))
+    far = (series / (-z * math.sqrt(math.tau))).log() - z * z / 2
+    return torch.where(z < -30, far, torch.where(z < 0, tail.log(), _log1p(-tail)))
+
+
 _REPLACEMENTS: dict[str, Callable[..., Tensor]] = {
     "clamp": _clamp,
     "trunc": lambda x: torch.where(x < 0, x.ceil(), x.floor()),
@@ -85,7 +106,9 @@ _REPLACEMENTS: dict[str, Callable[..., Tensor]] = {
     "softplus": _softplus,
     "sigmoid": lambda x: (-_softplus(-x)).exp(),  # onnxruntime's own is only right absolutely.
     "lgamma": _lgamma,
+    "erf": _erf,
     "erfc": _erfc,
+    "special_log_ndtr": _log_ndtr,
     "special_i0e": _i0e,
     "special_i0": lambda x: _i0e(x) * x.exp(),
 }
