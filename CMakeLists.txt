@@ -9,7 +9,6 @@ set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 include_directories(${CMAKE_CURRENT_SOURCE_DIR}/csrc)
 # Contracting a * b + c differently in two kernels would make one pass and two passes differ in their last bits.
@@ -32,6 +31,7 @@ add_subdirectory(csrc/cuda)
 pybind11_add_module(_native NO_EXTRAS
   csrc/cpu/loaded_loops.cpp
   csrc/cpu/run.cpp
+  csrc/cpu/team.cpp
   csrc/gpu/backend.cpp
   csrc/gpu/bind.cpp
   csrc/gpu/driver.cpp
@@ -48,7 +48,7 @@ pybind11_add_module(_native NO_EXTRAS
   csrc/python/plan.cpp
   csrc/python/programs.cpp
   csrc/python/tensor.cpp)
-target_link_libraries(_native PRIVATE gpu_launches OpenMP::OpenMP_CXX)
+target_link_libraries(_native PRIVATE gpu_launches ${CMAKE_DL_LIBS})
 
 file(GLOB family_headers CONFIGURE_DEPENDS csrc/families/*.h)
 list(FILTER family_headers EXCLUDE REGEX "/all[.]h$")
@@ -82,7 +82,8 @@ function(add_cpu_kernel isa)
   foreach(target ${targets})
     target_compile_definitions(${target} PRIVATE FUSEDNLL_ISA=${isa})
     # GCC's own AVX-512 headers set off its uninitialised-variable warnings.
-    target_compile_options(${target} PRIVATE -Wno-uninitialized -Wno-maybe-uninitialized ${ARGN})
+    target_compile_options(${target} PRIVATE
+      "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>" ${ARGN})
   endforeach()
   target_link_libraries(_native PRIVATE ${targets})
 endfunction()

@@ -1,7 +1,5 @@
 """Fused negative log-likelihood losses for PyTorch."""
 
-import torch  # noqa: F401  # First, so that the native module shares torch's OpenMP runtime.
-
 from fusednll.backends.errors import check_errors
 from fusednll.backends.selection import backend
 from fusednll.custom.distribution import family

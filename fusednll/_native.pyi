@@ -19,6 +19,9 @@ stages: tuple[str, ...]
 polynomials: dict[str, tuple[tuple[float, ...], tuple[float, ...]]]  # For float32 and for float64.
 instruction_sets: tuple[str, ...]  # Those this processor has, best first.
 
+def share_threads_of(library: bytes, /) -> bytes:
+    """Runs CPU work on the OpenMP runtime that a loaded library uses. Returns its file, or b"" for none."""
+
 def family_number(name: str, /) -> int: ...
 def family_name(number: int, /) -> str: ...
 def define_family(name: str, parameters: int, /) -> None:

@@ -1,11 +1,12 @@
 #include "cpu/run.h"
 
-#include <fenv.h>
-#include <omp.h>
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <new>
+
+#include "cpu/team.h"
 
 namespace fusednll {
 
@@ -23,7 +24,8 @@ namespace cpu {
 namespace {
 
 // Faulting in a fresh output 4 KiB at a time costs more than computing it.
-void request_huge_pages(const View& view) {
+void request_huge_pages([[maybe_unused]] const View& view) {
+#ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHugePage = 2 << 20;
   uintptr_t extent = 1;
   for (int axis = 0; axis < view.rank; ++axis) extent += (view.axes[axis].size - 1) * view.axes[axis].stride;
@@ -31,6 +33,7 @@ void request_huge_pages(const View& view) {
   const uintptr_t begin = (start + kHugePage - 1) & -kHugePage;
   const uintptr_t end = (start + extent * size_of(view.dtype)) & -kHugePage;
   if (end > begin) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
 }
 
 void prefetch(const void* begin, const void* end) {
@@ -66,25 +69,19 @@ int32_t run(const Launch& launch, const Kernel& kernel, int threads) {
   const int64_t blocks = launch.grid.blocks();
   int32_t error = 0;
   if (threads == 1 || blocks == 1) {
-    // Also what keeps a forked DataLoader worker away from its parent's thread pool.
     error = kernel.run_blocks(launch, 0, blocks);
   } else {
-    // torch.set_flush_denormal reaches the calling thread only, and the bits must not depend on the thread.
-    femode_t callers;
-    fegetmode(&callers);
+    std::atomic<int32_t> worst = 0;
     // Always torch's full team: libgomp ends and restarts threads when the team's size changes.
-#pragma omp parallel num_threads(threads) reduction(max : error)
-    {
-      const int64_t team = omp_get_num_threads(), member = omp_get_thread_num();
+    run_on_team(threads, [&, blocks, outputs](int member, int members) {
       // The caller has just written the launch. Otherwise each line would be waited for in turn.
       prefetch(&launch, launch.sources + launch.formula.slots.count());
       prefetch(launch.outputs, launch.outputs + outputs);
-      femode_t own;
-      fegetmode(&own);
-      fesetmode(&callers);
-      error = kernel.run_blocks(launch, blocks * member / team, blocks * (member + 1) / team);
-      fesetmode(&own);
-    }
+      const int32_t own =
+          kernel.run_blocks(launch, blocks * member / members, blocks * (member + 1) / members);
+      for (int32_t seen = 0; seen < own && !worst.compare_exchange_weak(seen, own);) continue;
+    });
+    error = worst;
   }
 
   if (error == kOutOfMemory) throw std::bad_alloc();

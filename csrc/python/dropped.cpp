@@ -2,10 +2,12 @@
 // would cost as much as a small `log_prob`. fusednll/distributions/harmless.py decides what follows.
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <cstring>
 #include <limits>
 
+#include "cpu/team.h"
 #include "python/bindings.h"
 #include "python/tensor.h"
 
@@ -47,12 +49,15 @@ class Walk {
   template <class Run>
   int over_runs(Run run) const {
     if (elements_ <= kBlock) return over_range(0, elements_, run);
-    const int threads = thread_count();
-    int bits = 0;
-#pragma omp parallel for num_threads(threads) reduction(| : bits)
-    for (int64_t first = 0; first < elements_; first += kBlock) {
-      bits |= over_range(first, std::min(first + kBlock, elements_), run);
-    }
+    const int64_t blocks = (elements_ + kBlock - 1) / kBlock;
+    std::atomic<int> bits = 0;
+    cpu::run_on_team(thread_count(), [&](int member, int members) {
+      int own = 0;
+      for (int64_t block = blocks * member / members; block < blocks * (member + 1) / members; ++block) {
+        own |= over_range(block * kBlock, std::min((block + 1) * kBlock, elements_), run);
+      }
+      bits |= own;
+    });
     return bits;
   }
 

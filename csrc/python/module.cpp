@@ -1,6 +1,7 @@
 // fusednll._native: the engine, and the kernels behind it. fusednll/_native.pyi documents it.
 #include <pybind11/stl.h>
 
+#include "cpu/team.h"
 #include "gpu/backend.h"
 #include "math/coefficients.h"
 #include "python/bindings.h"
@@ -33,6 +34,8 @@ PYBIND11_MODULE(_native, module) {
   using namespace fusednll;
   module.attr("MAX_SLOTS") = kMaxSlots;
   module.attr("polynomials") = polynomial_tables();
+  module.def("share_threads_of",
+             [](const std::string& library) { return py::bytes(cpu::share_threads_of(library.c_str())); });
   bind_backends(module);
   gpu::bind(module);
   bind_programs(module);

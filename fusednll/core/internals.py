@@ -64,6 +64,7 @@ empty_strided_cpu = _find("torch:_C._dynamo.guards._empty_strided_cpu")
 _empty_strided_cuda = _find("torch:_C._dynamo.guards._empty_strided_cuda")  # On the current device.
 
 # The rest.
+NATIVE_LIBRARY = _find("torch:_C.__file__")  # It links against all of torch's others.
 disable_dynamo = _find("torch:_disable_dynamo")
 standard_gamma = _find("torch:_standard_gamma")
 InverseTransform = _find("torch.distributions.transforms:_InverseTransform")
