@@ -35,6 +35,8 @@ pybind11_add_module(_native NO_EXTRAS
   csrc/gpu/backend.cpp
   csrc/gpu/bind.cpp
   csrc/gpu/driver.cpp
+  csrc/plan/row_phases.cpp
+  csrc/plan/row_schedule.cpp
   csrc/plan/schedule.cpp
   csrc/plan/shapes.cpp
   csrc/python/cpu_backend.cpp
@@ -69,7 +71,8 @@ add_custom_target(files_for_users ALL DEPENDS ${copies})
 
 function(add_cpu_kernel isa)
   file(WRITE ${for_users}/${isa}.options "${ARGN}")
-  add_library(cpu_${isa} OBJECT csrc/cpu/kernel.cpp csrc/cpu/find_loops.cpp csrc/cpu/stage_loops.cpp)
+  add_library(cpu_${isa} OBJECT csrc/cpu/kernel.cpp csrc/cpu/find_loops.cpp csrc/cpu/stage_loops.cpp
+    csrc/cpu/whole_rows.cpp)
   set(targets cpu_${isa})
   # Families compile apart: in parallel, and only when they change.
   foreach(header ${family_headers})

@@ -40,6 +40,8 @@ struct Family {
   static constexpr bool kLastIsOptional = false;  // The last parameter may be left out.
   // A drop-in has no links, mask or weight, and follows torch. Its kFull says what `full=True` adds.
   static constexpr bool kDropIn = false;
+  static constexpr bool kIsCheapAtZero =
+      false;                              // Most of the formula is selected away where the target is 0.
   static constexpr bool kIsPart = false;  // It only runs as a step of a program.
 };
 

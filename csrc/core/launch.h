@@ -119,10 +119,13 @@ struct Evaluation {
   DType dtype;            // The first source's, which some loops are made for.
 };
 
+struct WholeRows;
+
 // Only the family's own slots and outputs are filled in.
 struct Launch : Evaluation {
-  const Steps* steps;  // Null for a plain family.
-  bool in_double;      // The compute type.
+  const Steps* steps;           // Null for a plain family.
+  const WholeRows* whole_rows;  // Null unless each block takes whole rows: see row_launch.h.
+  bool in_double;               // The compute type.
   Grid grid;
   View sources[kMaxSlots];
   Output outputs[kMaxOutputs];

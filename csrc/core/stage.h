@@ -19,9 +19,13 @@ struct Yield {
   V output[kOutputs];
 };
 
+constexpr int kAtStart = -1, kAnywhere = -2;
+
 template <int kInputCount, int kOutputCount>
 struct Stage {
   static constexpr int kInputs = kInputCount, kOutputs = kOutputCount;
+  // Its one output is 0 except at one position of a row: at the start, or where this input says.
+  static constexpr int kOnlyAt = kAnywhere;
   static constexpr bool kDropIn = false;  // So an input may have a link.
 };
 

@@ -37,6 +37,7 @@ class Cycle {
     }
     lap_number_ = lap_number, origin_ = first, length = smaller(left, wanted_);
     read_tiles(view, first, length, values);
+    Values<T>(values[length - 1]).store(values + length);
     ++version;
     return 0;
   }
@@ -46,13 +47,6 @@ class Cycle {
   int64_t version;  // Changes with `values`.
 
  private:
-  static void read_tiles(const View& view, int64_t first, int count, T* to) {
-    for (int done = 0; done < count; done += kTile) {
-      read_tile(view, first + done, smaller(count - done, kTile), to + done);
-    }
-    Values<T>(to[count - 1]).store(to + count);
-  }
-
   int64_t period_, lap_;  // The same `period_` values repeat for `lap_` elements.
   int64_t lap_number_, origin_;
   int wanted_;

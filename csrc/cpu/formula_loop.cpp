@@ -97,6 +97,39 @@ TileFunction choose_drop_in_tile(const Formula& formula) {
   }
 }
 
+// The compiler leaves out all that the formula discards where the target is 0.
+template <class F>
+struct AtZero : F {
+  template <class V, class Detours>
+  static FUSEDNLL_INLINE auto terms(const Parameter<V>* parameters, V, const Formula& formula,
+                                    Detours& detours) {
+    return F::terms(parameters, V(0), formula, detours);
+  }
+};
+
+template <class F>
+TileResult zero_tile(const Evaluation& evaluation, const TileStreams& streams, int count) {
+  Formula formula = evaluation.formula;
+  formula.outputs &= ~(1u << gradient_of(F::kParameters));
+  formula.constant = Constant::kExact;
+  formula.small_floors = 0;
+  const Progress<float> progress = advance<AtZero<F>, float, /*kHasTerms=*/true, MissDetours<Values<float>>>(
+      formula, streams, evaluation.gradient_scale, count, {});
+  return progress.done < count ? finish_carefully<F, float>(evaluation, streams, count, progress)
+                               : TileResult{};
+}
+
+template <class F, class T>
+TileFunction choose_zero_tile(const Formula& formula) {
+  if constexpr (F::kIsCheapAtZero && std::is_same_v<T, float>) {
+    if (!formula.small_floors && !formula.wants_gradient(F::kParameters) &&
+        formula.constant == Constant::kExact) {
+      return zero_tile<F>;
+    }
+  }
+  return nullptr;
+}
+
 template <class F, class T, bool kHasTerms>
 TileFunction choose_tile_function(const Evaluation& evaluation) {
   if (evaluation.formula.small_floors) return careful_tile<F, T>;
@@ -133,7 +166,8 @@ FormulaLoops<T> loops_of_family(const Evaluation& evaluation) {
     return {only, only, record_terms<F, T>};
   } else {
     return {choose_tile_function<F, T, /*kHasTerms=*/false>(evaluation),
-            choose_tile_function<F, T, /*kHasTerms=*/true>(evaluation), record_terms<F, T>};
+            choose_tile_function<F, T, /*kHasTerms=*/true>(evaluation), record_terms<F, T>,
+            choose_zero_tile<F, T>(evaluation.formula)};
   }
 }
 

@@ -35,6 +35,8 @@ template <class T>
 struct FormulaLoops {
   TileFunction plain, with_terms;
   Recorder<T> record_terms;
+  // Right only for the elements whose target is 0, and much faster. It sums no loss. Most families have none.
+  TileFunction at_zero;
 };
 
 // Those that suit the evaluation. formula_loop.cpp is compiled for each family F,

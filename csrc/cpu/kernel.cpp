@@ -1,12 +1,11 @@
 // The CPU kernel, compiled once for each instruction set: read a tile, evaluate it, write or sum it.
 #include "cpu/kernel.h"
 
-#include <memory>
-#include <new>
-
+#include "cpu/arena.h"
 #include "cpu/shared_terms.h"
 #include "cpu/sums.h"
 #include "cpu/tile_program.h"
+#include "cpu/whole_rows.h"
 
 namespace fusednll::FUSEDNLL_ISA {
 namespace {
@@ -119,17 +118,11 @@ class Worker {
 
 template <class T>
 int32_t run_blocks(const Launch& launch, int64_t begin, int64_t end) {
-  // Too large for a thread with a small stack, and too slow to allocate for each call.
-  struct alignas(Worker<T>) Memory {
-    char bytes[sizeof(Worker<T>)];
-  };
-  thread_local std::unique_ptr<Memory> memory;
-  // An exception cannot leave an OpenMP thread.
-  if (!memory) memory.reset(new (std::nothrow) Memory);
-  if (!memory) return cpu::kOutOfMemory;
-  Worker<T>& worker = *new (memory->bytes) Worker<T>(launch);
-  for (int64_t block = begin; block < end; ++block) worker.run(launch.grid.block(block));
-  return worker.error();
+  if (launch.whole_rows) return run_whole_rows<T>(launch, begin, end);
+  Worker<T>* worker = thread_memory().worker.make<Worker<T>>(launch);
+  if (!worker) return cpu::kOutOfMemory;
+  for (int64_t block = begin; block < end; ++block) worker->run(launch.grid.block(block));
+  return worker->error();
 }
 
 }  // namespace

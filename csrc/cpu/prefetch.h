@@ -8,6 +8,9 @@
 
 namespace fusednll::FUSEDNLL_ISA {
 
+constexpr int kCacheLine = 64;
+constexpr int kBeyondL2 = 1 << 18;  // Elements. Fewer are not worth prefetching.
+
 // Consecutive elements.
 struct Extent {
   int64_t first;
@@ -55,7 +58,7 @@ class PrefetchList {
   }
 
  private:
-  static constexpr int kCacheLine = 64, kMostLines = 512, kBeyondL2 = 1 << 18;
+  static constexpr int kMostLines = 512;
 
   FUSEDNLL_INLINE void add(const char* start, int64_t bytes) {
     // The parts of a packed head lie in the same lines.

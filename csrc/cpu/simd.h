@@ -75,10 +75,18 @@ struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
   }
   static FUSEDNLL_INLINE Bool less(Raw a, Raw b) { return compare<_CMP_LT_OQ>(a, b); }
   static FUSEDNLL_INLINE Bool less_equal(Raw a, Raw b) { return compare<_CMP_LE_OQ>(a, b); }
-  static FUSEDNLL_INLINE Bool equal(Raw a, Raw b) { return compare<_CMP_EQ_OQ>(a, b); }
+  // GCC does not look into these intrinsics, and a loop for targets of 0 needs it to drop what is not
+  // selected. A constant vector is one number, or counts up.
+  static FUSEDNLL_INLINE bool is_known_zero(Raw x) {
+    return __builtin_constant_p(x) && x[0] == 0 && x[1] == 0;
+  }
+  static FUSEDNLL_INLINE Bool equal(Raw a, Raw b) {
+    return is_known_zero(a) && is_known_zero(b) ? Bool(~0) : compare<_CMP_EQ_OQ>(a, b);
+  }
   static FUSEDNLL_INLINE Bool invert(Bool a) { return ~a; }
   static FUSEDNLL_INLINE bool any(Bool a) { return a; }
   static FUSEDNLL_INLINE Raw select(Bool condition, Raw a, Raw b) {
+    if (__builtin_constant_p(condition) && condition == Bool(~0)) return a;
     FUSEDNLL_BY_TYPE(mask_blend, condition, b, a);
   }
   static FUSEDNLL_INLINE Raw fma(Raw a, Raw b, Raw c) { FUSEDNLL_BY_TYPE(fmadd, a, b, c); }

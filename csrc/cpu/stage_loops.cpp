@@ -34,14 +34,25 @@ __attribute__((noinline)) void finish_carefully(const Formula& formula, const Ti
   advance<S, T, TakeDetours>(formula, streams, done, count);
 }
 
+// Stages are so short that a branch on each stream's dtype would show. The fast loop has none, nor detours.
 template <class S, class T>
 TileResult stage_tile(const Evaluation& evaluation, const TileStreams& streams, int count) {
-  int64_t done = 0;
-  if (std::is_same_v<T, float> && !evaluation.formula.small_floors) {
-    Formula formula = evaluation.formula;
-    formula.small_floors = 0;
-    done = advance<S, T, MissDetours<Values<T>>>(formula, streams, 0, count);
+  Formula formula = evaluation.formula;
+  bool is_usual = std::is_same_v<T, float> && !std::exchange(formula.small_floors, 0);
+  TileStreams settled{};
+  settled.ahead = streams.ahead;
+  FUSEDNLL_UNROLL
+  for (int input = 0; input < S::kInputs; ++input) {
+    is_usual &= streams.sources[input].kind <= Stream::Kind::kUniform;
+    settled.sources[input] = {streams.sources[input].data, Stream::Kind::kComputeType,
+                              streams.sources[input].wrap};
   }
+  FUSEDNLL_UNROLL
+  for (int output = 0; output < S::kOutputs; ++output) {
+    is_usual &= streams.outputs[output].kind <= Stream::Kind::kUniform;
+    settled.outputs[output] = Stream::of(streams.outputs[output].data);
+  }
+  const int64_t done = is_usual ? advance<S, T, MissDetours<Values<T>>>(formula, settled, 0, count) : 0;
   if (done < count) finish_carefully<S, T>(evaluation.formula, streams, done, count);
   return {};
 }

@@ -1,7 +1,7 @@
 // One family or stage of a program, ready to take tiles from registers to registers.
 #pragma once
 
-#include "cpu/formula_loop.h"
+#include "cpu/zeros_apart.h"
 
 namespace fusednll::FUSEDNLL_ISA {
 
@@ -19,8 +19,8 @@ constexpr Ones<T> kOnes;
 template <class T>
 class StepCall {
  public:
-  void start(const Step& step, const Evaluation& launch) {
-    step_ = &step;
+  void start(const Step& step, const Evaluation& launch, ZerosApart& zeros) {
+    step_ = &step, zeros_ = &zeros;
     evaluation_ = {step.formula_in(launch.formula), step.is_outermost ? launch.gradient_scale : 1,
                    launch.dtype};
     if (is_family()) {
@@ -62,28 +62,19 @@ class StepCall {
     for_each_bit(formula().outputs,
                  [&](int output) { streams_.outputs[output] = find(step_->results[output]); });
     streams_.ahead = ahead;
+    int32_t error;
+    if (loops_.at_zero && zeros_->run(loops_.at_zero, loops_.plain, evaluation_, streams_, count, error))
+      return error;
     return (with_terms_ ? loops_.with_terms : loops_.plain)(evaluation_, streams_, count).error;
   }
 
  private:
   const Step* step_;
+  ZerosApart* zeros_;  // The steps take turns with it.
   Evaluation evaluation_;
   FormulaLoops<T> loops_;
   uint32_t with_terms_;  // A bit for each parameter.
   TileStreams streams_;
-};
-
-// Numbers the tile buffers of a program's registers. The latest to be given back is taken first, since it is
-// still in L1.
-class BufferNumbers {
- public:
-  int take() { return spare_count_ ? spare_[--spare_count_] : count_++; }
-  void give_back(int number) { spare_[spare_count_++] = number; }
-  int count() const { return count_; }
-
- private:
-  int count_ = 0, spare_count_ = 0;
-  int spare_[kMaxRegisters];
 };
 
 }  // namespace fusednll::FUSEDNLL_ISA

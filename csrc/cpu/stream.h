@@ -39,27 +39,33 @@ struct Stream {
 
   FUSEDNLL_INLINE bool is_uniform() const { return kind == Kind::kUniform; }
 
+  // Null if the loops cannot convert the dtype.
+  template <class T>
+  static FUSEDNLL_INLINE Stream of_dtype(void* data, DType dtype) {
+    if constexpr (sizeof(T) == 8) return dtype == DType::kFloat64 ? of(data) : Stream{};
+    switch (dtype) {
+      case DType::kFloat32: return of(data);
+      case DType::kBFloat16: return of(data, Kind::kBFloat16);
+      case DType::kFloat16: return of(data, Kind::kHalf);
+      case DType::kBool:
+      case DType::kUInt8: return of(data, Kind::kByte);
+      default: return {};
+    }
+  }
+
   // Null if the tile must go through a buffer.
   template <class T>
   static FUSEDNLL_INLINE Stream in_place(const View& view, int64_t first, int count) {
-    if (count % kWidth<T> || !view.data) return {};
-    if constexpr (sizeof(T) == 8) {
-      return view.dtype == DType::kFloat64 ? of(in_one_piece<T>(view, first, count)) : Stream{};
-    }
-    switch (view.dtype) {
-      case DType::kFloat32: return of(in_one_piece<T>(view, first, count));
-      case DType::kBFloat16: return of(in_one_piece<BFloat16>(view, first, count), Kind::kBFloat16);
-      case DType::kFloat16: return of(in_one_piece<Half>(view, first, count), Kind::kHalf);
-      case DType::kBool:
-      case DType::kUInt8: return of(in_one_piece<uint8_t>(view, first, count), Kind::kByte);
-      default: return {};
-    }
+    if (count % kWidth<T> || !view.data || view.axes[0].stride != 1) return {};
+    const View::Place place = view.locate(first);
+    return place.run < count ? Stream{}
+                             : of_dtype<T>(view.data + place.offset * size_of(view.dtype), view.dtype);
   }
 
   template <class T>
   FUSEDNLL_INLINE Values<T> read(int64_t first) const {
     if constexpr (sizeof(T) == 4) {
-      if (kind > Kind::kUniform) {
+      if (__builtin_expect_with_probability(kind > Kind::kUniform, 1, 0.25)) {
         if (kind == Kind::kBFloat16) return read_as<T, BFloat16>(first);
         return kind == Kind::kHalf ? read_as<T, Half>(first) : read_as<T, uint8_t>(first);
       }

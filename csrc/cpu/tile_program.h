@@ -3,6 +3,7 @@
 
 #include "cpu/shared_terms.h"
 #include "cpu/step_call.h"
+#include "plan/buffer_numbers.h"
 
 namespace fusednll::FUSEDNLL_ISA {
 
@@ -14,7 +15,7 @@ class TileProgram {
     shared_count_ = 0, longest_ = 0;
     for (int i = 0; i < steps_->count; ++i) {
       StepCall<T>& call = calls_[i];
-      call.start(steps_->steps[i], launch);
+      call.start(steps_->steps[i], launch, zeros_);
       if (call.is_family()) share_terms(i, launch);
       if (cost(call) > cost(calls_[longest_])) longest_ = i;
     }
@@ -111,6 +112,7 @@ class TileProgram {
   int longest_;  // The step that prefetches.
   Use uses_[kMaxRegisters];
   StepCall<T> calls_[kMaxSteps];
+  ZerosApart zeros_;
   Tile<T> buffers_[kMaxRegisters];
   Shared shared_[kMaxParameters];
 };

@@ -212,4 +212,17 @@ void write_tile(const T* from, int64_t first, int count, const View& view) {
   });
 }
 
+// The same two for any number of elements.
+template <class T>
+void read_tiles(const View& view, int64_t first, int count, T* to) {
+  for (int done = 0; done < count; done += kTile)
+    read_tile(view, first + done, smaller(count - done, kTile), to + done);
+}
+
+template <class T>
+void write_tiles(const T* from, int64_t first, int count, const View& view) {
+  for (int done = 0; done < count; done += kTile)
+    write_tile(from + done, first + done, smaller(count - done, kTile), view);
+}
+
 }  // namespace fusednll::FUSEDNLL_ISA

@@ -20,6 +20,7 @@ struct negative_binomial : Family</*parameters=*/3> {
   enum { kMean, kConcentration, kExposure, kTarget };
   static constexpr const char* kName = "negative_binomial";
   static constexpr bool kLastIsOptional = true;
+  static constexpr bool kIsCheapAtZero = true;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {
     switch (input) {
@@ -81,7 +82,7 @@ struct negative_binomial : Family</*parameters=*/3> {
           concentration.once(1, FUSEDNLL_LAZY(digamma_remainder(reciprocal(r + 1))));
       digamma_remainders = r * (log1p(step, 1 + step).value + (digamma_remainder_2 - at_n));
       // r (digamma(r) - digamma(n) + log(1 + m / r) + a - 1), with the logarithms merged.
-      const V log_r_gradient = fma(r, log_a.shortfall, digamma_remainders) - y / n;
+      const V log_r_gradient = fma(r, log_a.shortfall, select(y == 0, 0, digamma_remainders - y / n));
       r_gradient = log_r_gradient * concentration.log_slope();
     }
     V from_y_to_n{}, exact_y_gradient{};

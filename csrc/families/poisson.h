@@ -15,6 +15,7 @@ struct poisson : Family</*parameters=*/2> {
   enum { kRate, kExposure, kTarget };
   static constexpr const char* kName = "poisson";
   static constexpr bool kLastIsOptional = true;
+  static constexpr bool kIsCheapAtZero = true;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {
     switch (input) {

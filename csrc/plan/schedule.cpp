@@ -25,14 +25,6 @@ Dims transposed_dim(const Problem& problem, const Tiling& tiling) {
   return 0;
 }
 
-// The dimensions that come before `dim` in memory order.
-Dims inside(const Problem& problem, Dims dim) {
-  Dims dims = 0;
-  for (int position = 0; 1u << problem.order[position] != dim; ++position)
-    dims |= 1u << problem.order[position];
-  return dims & problem.spanned;
-}
-
 // A band of transposed rows is held one tile wide.
 Tiling narrowed(Tiling tiling) {
   tiling.strip = std::min(tiling.strip, tiling.tile);
@@ -40,6 +32,40 @@ Tiling narrowed(Tiling tiling) {
 }
 
 }  // namespace
+
+Dims inside(const Problem& problem, Dims dim) {
+  Dims dims = 0;
+  for (int position = 0; 1u << problem.order[position] != dim; ++position)
+    dims |= 1u << problem.order[position];
+  return dims & problem.spanned;
+}
+
+void make_view(const Problem& problem, const Strided& operand, std::initializer_list<Dims> groups,
+               View& view) {
+  view.data = operand.data, view.value = operand.value, view.dtype = operand.dtype;
+  view.axes[0] = view.axes[1] = {};
+  view.rank = operand.rank ? merge_axes(problem, operand, groups, view.axes) : 0;
+  for (int axis = 0; axis + 1 < view.rank; ++axis)
+    view.axes[axis].reciprocal = reciprocal(view.axes[axis].size);
+}
+
+void begin_launch(const Problem& problem, uint32_t outputs, Steps& steps, Launch& launch) {
+  const double scale = mean_scale(problem);
+  launch.formula = problem.formula;
+  launch.formula.outputs = outputs;
+  launch.in_double = problem.in_double;
+  launch.gradient_scale = scale;
+  launch.dtype = problem.sources[0].dtype;
+  launch.whole_rows = nullptr;
+  launch.steps = problem.program ? &steps : nullptr;
+  if (problem.program) problem.program->specialise(launch.formula, steps);
+  for (int output = 0; output < problem.formula.slots.outputs(); ++output) {
+    Output& out = launch.outputs[output];
+    out.view.rank = 0, out.sum = Sum::kNone, out.results = 0, out.parts = 1, out.partials = nullptr;
+    out.is_maximum = launch.formula.is_maximum(output);
+    out.scale = output == kLoss ? scale : 1.0;
+  }
+}
 
 Schedule::Schedule(const Problem& problem, const Outputs& outputs, Tiling tiling)
     : problem_(problem),
@@ -79,53 +105,35 @@ Grid Schedule::cut(const Matrix& matrix) const {
   return grid;
 }
 
-void Schedule::view(const Strided& operand, std::initializer_list<Dims> groups, View& view) const {
-  view.data = operand.data, view.value = operand.value, view.dtype = operand.dtype;
-  view.axes[0] = view.axes[1] = {};
-  view.rank = operand.rank ? merge_axes(problem_, operand, groups, view.axes) : 0;
-  for (int axis = 0; axis + 1 < view.rank; ++axis)
-    view.axes[axis].reciprocal = reciprocal(view.axes[axis].size);
-}
-
 bool Schedule::next(Launch& launch) {
   Matrix matrix;
   if (!matrices_.next(matrix)) return false;
   // A transposed source's neighbours go in consecutive rows, unless that would scatter short ones.
   const Dims columns = matrix.column_dims, lead = matrix.columns >= tiling_.band ? transposed_ & ~columns : 0;
   const Dims other_rows = matrix.row_dims & ~lead;
-  const double scale = mean_scale(problem_);
 
-  launch.formula = problem_.formula;
-  launch.formula.outputs = matrix.outputs;
-  launch.in_double = problem_.in_double;
-  launch.gradient_scale = scale;
-  launch.dtype = problem_.sources[0].dtype;
-  launch.steps = problem_.program ? &steps_ : nullptr;
-  if (problem_.program) problem_.program->specialise(launch.formula, steps_);
+  begin_launch(problem_, matrix.outputs, steps_, launch);
   const Grid& grid = launch.grid = cut(matrix);
   for (int slot = 0; slot < problem_.formula.slots.count(); ++slot) {
-    view(problem_.sources[slot], {columns, lead, other_rows}, launch.sources[slot]);
+    make_view(problem_, problem_.sources[slot], {columns, lead, other_rows}, launch.sources[slot]);
   }
 
   for (int output = 0; output < problem_.formula.slots.outputs(); ++output) {
-    Output& out = launch.outputs[output];
-    out.view.rank = 0, out.sum = Sum::kNone, out.results = 0, out.parts = 1, out.partials = nullptr;
     if (!launch.formula.wants(output)) continue;
-    out.is_maximum = launch.formula.is_maximum(output);
-    out.scale = output == kLoss ? scale : 1.0;
+    Output& out = launch.outputs[output];
     const Strided& tensor = outputs_.tensors[output];
     switch (out.sum = matrices_.sum_of(output)) {
-      case Sum::kNone: view(tensor, {columns, lead, other_rows}, out.view); break;
+      case Sum::kNone: make_view(problem_, tensor, {columns, lead, other_rows}, out.view); break;
       case Sum::kPerRow:
-        view(tensor, {lead, other_rows}, out.view);
+        make_view(problem_, tensor, {lead, other_rows}, out.view);
         out.results = grid.rows, out.parts = grid.column_blocks;
         break;
       case Sum::kPerColumn:
-        view(tensor, {columns}, out.view);
+        make_view(problem_, tensor, {columns}, out.view);
         out.results = grid.columns, out.parts = grid.row_blocks;
         break;
       case Sum::kTotal:
-        view(tensor, {}, out.view);
+        make_view(problem_, tensor, {}, out.view);
         out.results = 1, out.parts = grid.blocks();
         break;
     }

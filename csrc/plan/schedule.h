@@ -5,6 +5,16 @@
 
 namespace fusednll {
 
+// The dimensions that come before `dim` in memory order.
+Dims inside(const Problem& problem, Dims dim);
+
+// Numbers the operand's elements by each group of dimensions in turn, innermost first.
+void make_view(const Problem& problem, const Strided& operand, std::initializer_list<Dims> groups,
+               View& view);
+
+// Sets all but the grid and the views, as if nothing were summed. A program's steps go in `steps`.
+void begin_launch(const Problem& problem, uint32_t outputs, Steps& steps, Launch& launch);
+
 class Schedule {
  public:
   Schedule(const Problem& problem, const Outputs& outputs, Tiling tiling);
@@ -14,7 +24,6 @@ class Schedule {
 
  private:
   Grid cut(const Matrix& matrix) const;
-  void view(const Strided& operand, std::initializer_list<Dims> groups, View& view) const;
 
   const Problem& problem_;
   const Outputs& outputs_;

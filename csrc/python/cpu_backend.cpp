@@ -8,8 +8,10 @@
 #include "plan/backend.h"
 #include "plan/passes.h"
 #include "plan/registry.h"
+#include "plan/row_schedule.h"
 #include "plan/schedule.h"
 #include "python/bindings.h"
+#include "python/kind.h"
 #include "python/tensor.h"
 
 namespace fusednll {
@@ -42,7 +44,12 @@ class CpuBackend : public Backend {
 
   int32_t run(const Pass& pass) override {
     if (!pass.problem.formula.slots.statistics) return run_launches(pass.problem, pass.outputs);
-    return run_in_passes(pass.problem, pass.outputs);
+    RowSchedule schedule(pass.problem, cpu::kTiling);
+    Outputs outputs = pass.outputs;
+    outputs.wanted = pass.outputs.wanted & schedule.outputs();
+    const int32_t error = outputs.wanted ? run_whole_rows(pass.problem, outputs, schedule) : 0;
+    outputs.wanted = pass.outputs.wanted & ~schedule.outputs();
+    return outputs.wanted ? std::max(error, run_in_passes(pass.problem, outputs)) : error;
   }
 
   uint64_t capture() override { return pretended_capture; }
@@ -73,24 +80,61 @@ class CpuBackend : public Backend {
     return error;
   }
 
+  int32_t run_whole_rows(const Problem& problem, Outputs outputs, RowSchedule& schedule) {
+    const uint32_t unfinished = outputs.wanted & schedule.unfinished();
+    const Outputs finished = outputs;
+    py::object row_sums[kMaxOutputs];
+    for (int output = 0; unfinished >> output; ++output) {
+      if (!(unfinished >> output & 1)) continue;
+      double* data;
+      row_sums[output] = allocate_doubles(
+          divide_up(count(problem, ~problem.along), problem.in_double ? 1 : 2), device_, data);
+      outputs.tensors[output] = lay_out_statistic(problem, reinterpret_cast<char*>(data));
+    }
+    Launch launch;
+    schedule.describe(outputs, launch);
+    const int32_t error = run_launch(launch);
+    for (int output = 0; unfinished >> output; ++output) {
+      if (unfinished >> output & 1)
+        add_up(outputs.tensors[output], summed_dims(problem, output), finished.tensors[output]);
+    }
+    return error;
+  }
+
+  void add_up(const Strided& terms, Dims dims, const Strided& sums) {
+    Problem sum;
+    sum.formula = weight_sum_formula(/*ignore_nan=*/false);
+    sum.formula.sources = 1;
+    sum.sources[0] = terms;
+    sum.reduction = Reduction::kSum, sum.drop_in = false, sum.in_double = terms.dtype == DType::kFloat64;
+    span_elements(sum, dims);
+    Outputs outputs;
+    outputs.wanted = 1u << kLoss, outputs.tensors[kLoss] = sums;
+    run_launches(sum, outputs);
+  }
+
   int32_t run_launches(const Problem& problem, const Outputs& outputs) {
     int32_t error = 0;
     Launch launch;
     for (Schedule schedule(problem, outputs, cpu::kTiling); schedule.next(launch);) {
-      double few[kMaxOutputs * cpu::kTiling.max_blocks];  // Enough for totals, and saves an allocation.
-      double* partials = few;
-      py::object workspace;
-      if (launch.partials() > int64_t(std::size(few))) {
-        workspace = allocate_doubles(launch.partials(), device_, partials);
-      }
-      launch.place_partials(partials);
-      // A new thread does not inherit torch's thread count, so it is asked for every time.
-      const int threads = launch.grid.blocks() > 1 ? thread_count() : 1;
-      std::optional<py::gil_scoped_release> released;
-      if (problem.elements >= kReleaseGilFrom) released.emplace();
-      error = std::max(error, cpu::run(launch, kernel(), threads));
+      error = std::max(error, run_launch(launch));
     }
     return error;
+  }
+
+  int32_t run_launch(Launch& launch) {
+    double few[kMaxOutputs * cpu::kTiling.max_blocks];  // Enough for totals, and saves an allocation.
+    double* partials = few;
+    py::object workspace;
+    if (launch.partials() > int64_t(std::size(few))) {
+      workspace = allocate_doubles(launch.partials(), device_, partials);
+    }
+    launch.place_partials(partials);
+    // A new thread does not inherit torch's thread count, so it is asked for every time.
+    const int threads = launch.grid.blocks() > 1 ? thread_count() : 1;
+    std::optional<py::gil_scoped_release> released;
+    if (launch.grid.rows * launch.grid.columns >= kReleaseGilFrom) released.emplace();
+    return cpu::run(launch, kernel(), threads);
   }
 
   py::object device_, load_loops_;

@@ -55,6 +55,7 @@ struct per_total : Stage</*inputs=*/2, /*outputs=*/1> {
 // Lets a sum along the row count a row's own value once.
 struct once : Stage</*inputs=*/2, /*outputs=*/1> {
   static constexpr const char* kName = "once";
+  static constexpr int kOnlyAt = kAtStart;
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
@@ -172,6 +173,7 @@ struct chosen_index : Stage</*inputs=*/2, /*outputs=*/1> {
 
 struct class_loss : Stage</*inputs=*/6, /*outputs=*/1> {
   static constexpr const char* kName = "class_loss";
+  static constexpr int kOnlyAt = 2;
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {

@@ -62,6 +62,7 @@ class Family:
     finite_inputs: bool = True  # An infinite input makes the loss and its gradients NaN.
     traceable: bool = False  # The reference is cheap and does not cancel, so a compiler may use it instead.
     counts: bool = False  # A target of 0 has a probability, and not a density.
+    cheap_at_zero: bool = False  # `select(y == 0, ...)` discards most of the formula, which a CPU skips.
     is_part: bool = False  # Not a likelihood, but a step of the programs in fusednll/programs.
     complaints: Mapping[str, str] = field(default_factory=dict)  # For inputs that users know by no name.
     definition: str = ""  # Of a user's family: the text that fusednll/custom makes it from.

@@ -47,6 +47,7 @@ class _Remainders(NamedTuple):
     dict.fromkeys(("mean", "concentration", "exposure", "target"), NON_NEGATIVE),
     optional=("exposure",),
     counts=True,
+    cheap_at_zero=True,
 )
 def negative_binomial(
     mean: Parameter, concentration: Parameter, exposure: Parameter, y: Value, constant: Constant
@@ -75,7 +76,7 @@ def negative_binomial(
     lgammas = log(fma(y, inverse_r, 1)) + remainders.of_loss
     total = fma(-r, log_a.value, select(y == 0, 0, fma(-y, log_b(y_or_1), lgammas)))
     # r (digamma(r) - digamma(n) + log(1 + m / r) + a - 1), with the logarithms merged.
-    log_r_gradient = fma(r, log_a.shortfall, remainders.of_concentration) - y / n
+    log_r_gradient = fma(r, log_a.shortfall, select(y == 0, 0, remainders.of_concentration - y / n))
     # digamma(y + 1) - digamma(n) + log(1 + r / m)
     y_slope = remainders.of_target + 1 / n - log_b(y + 1)
     usual = (

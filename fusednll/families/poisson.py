@@ -33,6 +33,7 @@ from fusednll.formulas.mathematics.wide import Wide, narrow, wide
     {"rate": NON_NEGATIVE, "exposure": NON_NEGATIVE, "target": NON_NEGATIVE},
     optional=("exposure",),
     counts=True,
+    cheap_at_zero=True,
     traceable=True,
 )
 def poisson(rate: Parameter, exposure: Parameter, y: Value, constant: Constant) -> Terms:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from fusednll.formulas.expression import Expression, Real, Value, as_expression, make
 from fusednll.formulas.inputs import Constant, Parameter
@@ -14,6 +15,7 @@ class Stage:
     formula: Callable[..., Real | tuple[Real, ...]]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    only_at: str | Literal[0] | None  # The output is 0 except where the position is this input, or is 0.
 
     def trace(self) -> list[Expression]:
         """Each output, as an expression."""
@@ -32,12 +34,14 @@ class Stage:
 STAGES: dict[str, Stage] = {}
 
 
-def stage(*outputs: str) -> Callable[[Callable[..., Real | tuple[Real, ...]]], Stage]:
+def stage(
+    *outputs: str, only_at: str | Literal[0] | None = None
+) -> Callable[[Callable[..., Real | tuple[Real, ...]]], Stage]:
     """Declares one with these outputs. An input is a `Value`, or a `Parameter` if it may have a link."""
 
     def declare(formula: Callable[..., Real | tuple[Real, ...]]) -> Stage:
         inputs = tuple(name for name, kind in _annotations(formula).items() if kind is not Constant)
-        STAGES[formula.__name__] = Stage(formula.__name__, formula, inputs, outputs)
+        STAGES[formula.__name__] = Stage(formula.__name__, formula, inputs, outputs, only_at)
         return STAGES[formula.__name__]
 
     return declare

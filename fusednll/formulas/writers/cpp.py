@@ -62,6 +62,8 @@ def _traits(family: "Family", outputs: list[Expression]) -> list[str]:
         lines.append("static constexpr bool kLastIsOptional = true;")
     if not family.finite_inputs:
         lines.append("static constexpr bool kFiniteInputs = false;")
+    if family.cheap_at_zero:
+        lines.append("static constexpr bool kIsCheapAtZero = true;")
     if family.is_part:
         lines.append("static constexpr bool kIsPart = true;")
     if family.drop_in:
@@ -94,11 +96,13 @@ def _stage(stage: Stage, outputs: list[Expression]) -> list[str]:
     body = Body(writer, {}).lines(outputs)
     linked = {node.detail.slot for node in reachable(outputs) if node.operation == "member"}
     output_names = ", ".join(map(enumerator, stage.outputs))
+    only_at = stage.inputs.index(stage.only_at) if stage.only_at else "kAtStart"
     return [
         *comment_lines(inspect.getdoc(stage.formula)),
         f"struct {stage.name} : Stage</*inputs=*/{len(stage.inputs)}, /*outputs=*/{len(outputs)}> {{",
         *([f"enum Output {{ {output_names} }};"] if len(outputs) > 1 else []),
         f'static constexpr const char* kName = "{stage.name}";',
+        *([] if stage.only_at is None else [f"static constexpr int kOnlyAt = {only_at};"]),
         "",
         "template <class V, class Detours>",
         "static FUSEDNLL_INLINE Yield<V, kOutputs> apply(",

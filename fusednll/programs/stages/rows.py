@@ -31,7 +31,7 @@ def per_total(amount: Value, total: Value) -> Value:
     return select(amount == 0, 0, amount / total)
 
 
-@stage("elementwise")
+@stage("elementwise", only_at=0)
 def once(position: Value, of_row: Value) -> Value:
     """Lets a sum along the row count a row's own value once."""
     return select(position == 0, of_row, 0)
@@ -85,7 +85,7 @@ def chosen_index(y: Value, loss_factor: Value) -> Value:
     return select(loss_factor == 0, -1, select(loss_factor == loss_factor, y, 0))
 
 
-@stage("loss")
+@stage("loss", only_at="index")
 def class_loss(
     logit: Value, position: Value, index: Value, peak: Value, log_total: Value, factor: Value
 ) -> Value:

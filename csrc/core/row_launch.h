@@ -1,0 +1,69 @@
+// What a CPU launch needs besides, to take whole rows at a time. The rows are those of the launch's grid.
+//
+// A block goes through its rows in batches. A batch is `groups` groups of `width` rows, and a buffer holds a
+// group as [length][width]:
+//   - Long rows that lie along the innermost dimension have a width of 1, and are read in place.
+//   - Others lie side by side in one group, so that a sum along the rows adds whole vectors.
+#pragma once
+
+#include "core/launch.h"
+
+namespace fusednll {
+
+constexpr int kMaxPicks = 16;
+
+// The program's registers, one for each output that needs a place of its own, and the picks' results.
+constexpr int kMaxRowRegisters = kMaxRegisters + kMaxOutputs + kMaxPicks;
+
+struct RowRegister {
+  enum class Storage : uint8_t {
+    kUnused,
+    kNumber,  // One pack.
+    kPerRow,  // A value for each row of the batch.
+    kTile,    // Used only within one tile of one sweep.
+    kBatch,   // Every element of the batch.
+  };
+
+  Storage storage;
+  bool varies_along, varies_across;  // Along a row, and from one row to the next.
+  bool is_swept;                     // A sweep reads it.
+  int16_t tile;                      // Which tile buffer.
+};
+
+struct RowAction {
+  // A pick takes one element of each row.
+  enum class Kind : uint8_t { kStep, kPick, kSum, kMaximum, kCopy, kColumnSum };
+
+  Kind kind;
+  bool repeats;    // If not, the first batch's result serves all.
+  int16_t number;  // The step, the output whose columns are summed, or the register of a pick's positions.
+  int16_t source, result;  // Registers, except in a step, which has its own.
+};
+
+// Steps on the rows' own values, and then a sweep along the rows that takes each tile through some actions.
+// The next phase has the sweep's sums.
+struct RowPhase {
+  int begin, sweep_begin, end;
+};
+
+// Where an operand's rows are.
+struct RowView {
+  View starts;   // Indexed by row.
+  int64_t step;  // From one element of a row to the next.
+};
+
+struct WholeRows {
+  static constexpr int kMaxActions = kMaxSteps + kMaxOutputs + kMaxPicks;
+
+  int width, groups;  // The width is a power of two. One of them is 1.
+  RowView sources[kMaxSlots], outputs[kMaxOutputs];
+
+  RowRegister registers[kMaxRowRegisters];
+  int16_t output_registers[kMaxOutputs];  // Of those that are elementwise or summed along the row.
+  int tiles;                              // How many tile buffers there are.
+  int phase_count;
+  RowPhase phases[kMaxStatistics + 1];
+  RowAction actions[kMaxActions];
+};
+
+}  // namespace fusednll

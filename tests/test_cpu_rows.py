@@ -1,0 +1,197 @@
+"""The CPU kernel takes rows whole, in one of a few layouts, or else in passes. All must agree."""
+
+import pytest
+import torch
+
+import fusednll as fn
+from fusednll.bench.memory import peak_bytes
+from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
+
+
+@pytest.fixture(autouse=True)
+def only_the_cpu_kernels(kernel):
+    if kernel.name != "cpu":
+        pytest.skip("for the CPU kernels")
+
+
+def without(shape, dim):
+    return torch.empty(shape, device="meta").select(dim, 0).shape
+
+
+def resized(shape, dim, size):
+    return [size if each == dim % len(shape) else own for each, own in enumerate(shape)]
+
+
+def classes(shape, dim, **options):
+    def loss(logits, y):
+        return fn.nll(fn.Categorical(logits=logits.movedim(dim, -1)), y, **options)
+
+    return loss, torch.randn(shape), torch.randint(shape[dim], without(shape, dim))
+
+
+def cells(shape, dim, **options):
+    """With a parameter for each column, and one for each row."""
+
+    def loss(head, gate, log_theta, library, y):
+        counts = fn.NegativeBinomial(fn.Softmax(head, dim), fn.Exp(log_theta), exposure=library)
+        return fn.nll(fn.ZeroInflated(counts, gate), y, **options)
+
+    log_theta = torch.randn(resized([1] * len(shape), dim, shape[dim]))
+    library = (torch.rand(resized(shape, dim, 1)) + 2) * shape[dim]
+    return loss, torch.randn(shape), torch.randn(shape), log_theta, library, torch.poisson(torch.ones(shape))
+
+
+def mixture(shape, dim, **options):
+    """From a packed head, with a mask."""
+
+    def loss(head, y, mask):
+        logits, loc, log_std = fn.chunk(head, 3, dim)
+        return fn.nll(fn.Mixture(fn.Normal(loc, std=fn.Exp(log_std)), logits, dim), y, mask, **options)
+
+    rows = without(shape, dim)
+    return (
+        loss,
+        torch.randn(resized(shape, dim, 3 * shape[dim])) / 2,
+        torch.randn(rows),
+        torch.rand(rows) < 0.9,
+    )
+
+
+def profiles(shape, dim, **options):
+    def loss(head, y):
+        return fn.nll(fn.PoissonMultinomial(fn.Softplus(head), dim, 0.2), y, **options)
+
+    return loss, torch.randn(shape), torch.poisson(torch.ones(shape))
+
+
+def check(loss, *tensors):
+    exact = [x.double() if x.is_floating_point() else x for x in tensors]
+    compute = torch.promote_types(tensors[0].dtype, torch.float32)
+    assert_near(loss_and_gradients(loss, *tensors), on_reference(loss, *exact), compute)
+
+
+def as_dtype(dtype, loss, first, *others):
+    return loss, first.to(dtype), *others
+
+
+PROGRAMS = [classes, cells, mixture, profiles]
+# Each leaves a last batch that is not full.
+LAYOUTS = {
+    "one element": ((70, 1), -1),
+    "pairs": ((600, 2), -1),
+    "triples": ((300, 3), -1),
+    "short": ((300, 5), -1),
+    "a few short": ((3, 10), -1),
+    "one short": ((1, 10), -1),
+    "medium": ((37, 101), -1),
+    "whole packs": ((19, 320), -1),
+    "ragged": ((19, 301), -1),
+    "several tiles": ((3, 3333), -1),
+    "planes": ((2, 21, 150), 1),
+    "small planes": ((9, 7, 5), 1),
+    "a few tracks": ((3, 700, 3), 1),
+    "many tracks": ((1, 130, 70), 1),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_layouts(program, layout):
+    check(*program(*LAYOUTS[layout], reduction="none" if program is profiles else "mean"))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("layout", ["triples", "short", "whole packs", "several tiles", "planes"])
+def test_dtypes(layout, dtype):
+    check(*as_dtype(dtype, *mixture(*LAYOUTS[layout])))
+
+
+@pytest.mark.parametrize("length", [7, 320, 1100])
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda x: x[:, :5, 1:],
+        lambda x: x[..., 1::2],
+        lambda x: x[:1].expand(3, -1, -1),
+        lambda x: x.mT.contiguous().mT,
+    ],
+    ids=["sliced", "strided", "expanded", "transposed"],
+)
+def test_views(cut, length):
+    def loss(head, y):
+        return fn.nll(fn.Poisson(fn.Softmax(cut(head)), 2.0 * length), y)
+
+    head = torch.randn(3, 7, length + 1)
+    check(loss, head, torch.poisson(torch.ones(cut(head).shape)))
+
+
+@pytest.mark.parametrize("length", [4, 300])
+@pytest.mark.parametrize("scales", [(), (-1,), (6, 1, 1), (6, 11, 1), (6, 1, -1)], ids=str)
+@pytest.mark.parametrize("dim", [None, 0, 1])
+def test_sums_over_some_of_the_rows(dim, scales, length):
+    def loss(logits, loc, log_std, y):
+        return fn.nll(fn.Mixture(fn.Normal(loc, std=fn.Exp(log_std)), logits), y, dim=dim)
+
+    log_std = torch.randn([length if size < 0 else size for size in scales]) / 4
+    check(loss, torch.randn(length), torch.randn(6, 11, length), log_std, torch.randn(6, 11) + 2)
+
+
+@pytest.mark.parametrize("power", [12, 15, 18, 20])
+def test_long_rows_keep_their_accuracy(power):
+    """Equal terms round the same way at every addition. Many rows are taken whole, and a few in passes."""
+    logits = torch.full((min(9, 2 ** (22 - power)), 2**power), -0.1)
+    logits[:, 0] = 0
+    loss, gradient = loss_and_gradients(
+        lambda x: fn.nll(fn.Categorical(logits=x), torch.zeros(len(x), dtype=torch.long)), logits, upstream=1
+    )
+    total = 1 + (2**power - 1) * logits[0, 1].double().exp()
+    share = logits[0, 1].double().exp() / total / len(logits)
+    assert_near([loss, gradient[:, 1:].amin(), gradient[:, 1:].amax()], [total.log(), share, share])
+
+
+@pytest.mark.parametrize("layout", ["short", "medium", "ragged", "planes", "a few tracks"])
+def test_what_fills_a_batch_raises_no_error(layout):
+    """The last rows are dropped and hold bad values, and copies of them fill the batch."""
+    shape, dim = LAYOUTS[layout]
+    logits, std, y = torch.randn(shape), torch.rand(shape) + 0.5, torch.randn(without(shape, dim))
+    mask = torch.ones_like(y, dtype=torch.bool)
+    mask.view(-1)[-2:] = False
+
+    def loss(logits, std):
+        return fn.nll(fn.Mixture(fn.Normal(0.0, std=std), logits, dim), y, mask)
+
+    spoilt = [x.where(mask.unsqueeze(dim), bad) for x, bad in ((logits, torch.nan), (std, -1))]
+    assert_same_bits(loss_and_gradients(loss, *spoilt), loss_and_gradients(loss, logits, std))
+
+
+LARGE = [
+    (cells, (70, 2500), -1),
+    (mixture, (20000, 5), -1),
+    (classes, (3, 21, 2000), 1),
+    (classes, (2, 70000), -1),
+]
+
+
+@pytest.mark.parametrize(("program", "shape", "dim"), LARGE)
+def test_bits_depend_on_the_inputs_alone(kernel, program, shape, dim):
+    loss, *tensors = program(shape, dim)
+    threads, results = torch.get_num_threads(), []
+    try:
+        for count, passes in ((1, 1), (2, 2), (5, 1)):
+            torch.set_num_threads(count)
+            with kernel.passes(passes):
+                results.append(loss_and_gradients(loss, *tensors, upstream=1))
+    finally:
+        torch.set_num_threads(threads)
+    for other in results[1:]:
+        assert_same_bits(other, results[0])
+    first_alone = loss_and_gradients(lambda x: loss(x, *tensors[1:]), tensors[0], upstream=1)
+    assert_same_bits(first_alone, results[0][:2])
+
+
+@pytest.mark.parametrize(("program", "shape", "dim"), [(cells, (256, 2000), -1), *LARGE[1:]])
+def test_there_is_no_full_size_temporary(program, shape, dim):
+    loss, first, *others = program(shape, dim)
+    first.requires_grad_()
+    peak = peak_bytes(lambda: torch.autograd.grad(loss(first, *others), first), first.device)
+    assert first.nbytes <= peak <= first.nbytes * 1.05
