@@ -19,7 +19,7 @@ FUSEDNLL_INLINE void transpose(Vector<T> (&rows)[kLanes<T>], std::integer_sequen
   FUSEDNLL_UNROLL
   for (int round = 1; round < kCount; round *= 2) {
     const Vector<T> zipped[] = {
-        __builtin_shuffle(rows[lane / 2], rows[lane / 2 + kHalf], kFirstHalves + lane % 2 * kHalf)...};
+        shuffle<T>(rows[lane / 2], rows[lane / 2 + kHalf], kFirstHalves + lane % 2 * kHalf)...};
     ((rows[lane] = zipped[lane]), ...);
   }
 }

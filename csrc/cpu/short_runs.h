@@ -15,6 +15,13 @@ struct Patch {
 
 FUSEDNLL_INLINE __mmask64 first_bytes(int64_t bytes) { return _bzhi_u64(~0ull, bytes < 64 ? bytes : 64); }
 
+template <int kSize>
+FUSEDNLL_INLINE __m512i permute(__m512i indices, __m512i elements) {
+  if constexpr (kSize == 2) return _mm512_permutexvar_epi16(indices, elements);
+  if constexpr (kSize == 4) return _mm512_permutexvar_epi32(indices, elements);
+  return _mm512_permutexvar_epi64(indices, elements);
+}
+
 // Copies the patch's leading runs to or from a dense buffer, and returns how many that was.
 template <bool kToBuffer, class U>
 FUSEDNLL_INLINE int permute_short_runs(const Patch& patch, char* tensor, char* buffer) {
@@ -36,16 +43,14 @@ FUSEDNLL_INLINE int permute_short_runs(const Patch& patch, char* tensor, char* b
     }
   }
 
-  const auto indices = load<Vector<U>>(order);
+  const auto indices = load<__m512i>(order);
   int run = 0;
   for (; run + together <= patch.runs; run += together) {
     char *spread = tensor + run * patch.run_step * kSize, *dense = buffer + run * patch.length * kSize;
     if constexpr (kToBuffer) {
-      store(dense,
-            __builtin_shuffle(bit_cast<Vector<U>>(_mm512_maskz_loadu_epi8(in_tensor, spread)), indices));
+      store(dense, permute<kSize>(indices, _mm512_maskz_loadu_epi8(in_tensor, spread)));
     } else {
-      _mm512_mask_storeu_epi8(spread, in_tensor,
-                              bit_cast<__m512i>(__builtin_shuffle(load<Vector<U>>(dense), indices)));
+      _mm512_mask_storeu_epi8(spread, in_tensor, permute<kSize>(indices, load<__m512i>(dense)));
     }
   }
   return run;

@@ -51,8 +51,8 @@ FUSEDNLL_INLINE void transpose_pieces(Vector<T> (&square)[kSide<T>], std::intege
     Vector<T> zipped[kCount];
     FUSEDNLL_UNROLL
     for (int i = 0; i < kHalf; ++i) {
-      zipped[2 * i] = __builtin_shuffle(square[i], square[i + kHalf], kFirstHalves);
-      zipped[2 * i + 1] = __builtin_shuffle(square[i], square[i + kHalf], kFirstHalves + kHalf);
+      zipped[2 * i] = shuffle<T>(square[i], square[i + kHalf], kFirstHalves);
+      zipped[2 * i + 1] = shuffle<T>(square[i], square[i + kHalf], kFirstHalves + kHalf);
     }
     FUSEDNLL_UNROLL
     for (int i = 0; i < kCount; ++i) square[i] = zipped[i];

@@ -7,6 +7,8 @@
 
 #if defined(__SSE2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "core/dtype.h"
@@ -46,18 +48,20 @@ FUSEDNLL_INLINE void store(void* to, const V& vector) {
 }
 
 #if defined(__AVX512F__)
-#define FUSEDNLL_INTRINSIC(name) _mm512_##name
+#define FUSEDNLL_INTRINSIC(name, x86_type, arm_type) _mm512_##name##_##x86_type
 #elif defined(__AVX2__)
-#define FUSEDNLL_INTRINSIC(name) _mm256_##name
+#define FUSEDNLL_INTRINSIC(name, x86_type, arm_type) _mm256_##name##_##x86_type
+#elif defined(__SSE2__)
+#define FUSEDNLL_INTRINSIC(name, x86_type, arm_type) _mm_##name##_##x86_type
 #else
-#define FUSEDNLL_INTRINSIC(name) _mm_##name
+#define FUSEDNLL_INTRINSIC(name, x86_type, arm_type) name##_##arm_type
 #endif
 
-#define FUSEDNLL_BY_TYPE(name, ...)                    \
-  if constexpr (sizeof(T) == 4)                        \
-    return FUSEDNLL_INTRINSIC(name##_ps)(__VA_ARGS__); \
-  else                                                 \
-    return FUSEDNLL_INTRINSIC(name##_pd)(__VA_ARGS__)
+#define FUSEDNLL_BY_TYPE(name, ...)                        \
+  if constexpr (sizeof(T) == 4)                            \
+    return FUSEDNLL_INTRINSIC(name, ps, f32)(__VA_ARGS__); \
+  else                                                     \
+    return FUSEDNLL_INTRINSIC(name, pd, f64)(__VA_ARGS__)
 
 #if defined(__AVX512F__)
 
@@ -129,6 +133,8 @@ struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
   static FUSEDNLL_INLINE Raw fma(Raw a, Raw b, Raw c) {
 #if defined(__AVX2__)
     FUSEDNLL_BY_TYPE(fmadd, a, b, c);
+#elif defined(__aarch64__)
+    FUSEDNLL_BY_TYPE(vfmaq, c, a, b);
 #else
     return a * b + c;
 #endif
@@ -138,6 +144,9 @@ struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
   static FUSEDNLL_INLINE Raw at_least(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(max, bound, x); }
   static FUSEDNLL_INLINE Raw at_most(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(min, bound, x); }
   static FUSEDNLL_INLINE Raw sqrt(Raw x) { FUSEDNLL_BY_TYPE(sqrt, x); }
+#elif defined(__aarch64__)
+  // NEON's maxima treat a NaN alike on both sides, so `at_least` and `at_most` compare and select.
+  static FUSEDNLL_INLINE Raw sqrt(Raw x) { FUSEDNLL_BY_TYPE(vsqrtq, x); }
 #else
   static FUSEDNLL_INLINE Raw sqrt(Raw x) {
     for (int i = 0; i < kLanes<T>; ++i) x[i] = std::sqrt(x[i]);
@@ -163,6 +172,19 @@ template <class T>
 FUSEDNLL_INLINE Vector<T> lane_numbers() {
   constexpr T kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load<Vector<T>>(kNumbers);
+}
+
+// Constant `indices` count through the lanes of `a`, then those of `b`.
+template <class T>
+FUSEDNLL_INLINE Vector<T> shuffle(Vector<T> a, Vector<T> b, Vector<typename Format<T>::Bits> indices) {
+#if defined(__clang__)
+  Vector<T> picked;  // clang makes one shuffle of this.
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < kLanes<T>; ++i) picked[i] = (indices[i] < kLanes<T> ? a : b)[indices[i] % kLanes<T>];
+  return picked;
+#else
+  return __builtin_shuffle(a, b, indices);
+#endif
 }
 
 // Combines the halves of a vector until one lane is left.
