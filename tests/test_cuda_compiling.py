@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import fusednll as fn
+from fusednll import _native
 from fusednll.backends import disk_cache
 from fusednll.backends.cuda import kernels, nvrtc
 from fusednll.backends.gpu.driver import Driver, DriverError
@@ -20,6 +21,8 @@ from tests.simulator import simulated
 from tests.support.backends import needs_simulator
 from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
 from tests.support.families import inputs_for, loss_of
+from tests.support.programs import BY_NAME
+from tests.support.stand_in import UnrunKernels, standing_in_for_the_gpu
 
 needs_precompiled = pytest.mark.skipif(
     90 not in kernels.precompiled_architectures(), reason="the build precompiled nothing for sm_90"
@@ -119,6 +122,45 @@ def test_kernels_compile_for_other_architectures(family):
     # Each family takes one in turn. They differ only in their conversions, which all families share.
     architecture = (75, 80, 100)[sorted(FAMILIES).index(family) % 3]
     assert nvrtc.cubin(cubin.call_args.args[0], architecture).startswith(b"\x7fELF")
+
+
+def first_source(loss, *inputs):
+    with standing_in_for_the_gpu(unrun := UnrunKernels()):
+        loss(*[x.requires_grad_(x.is_floating_point()) for x in inputs])
+    return kernels.source_of(unrun.kinds[0])
+
+
+@needs_simulator
+@pytest.mark.parametrize(
+    ("name", "shape", "dim", "architecture"),
+    [("mixture", (9, 3), -1, 75), ("profile", (600, 8), -2, 80), ("categorical", (3, 3000), -1, 100)],
+    ids=str,
+)
+def test_programs_compile_for_other_architectures(name, shape, dim, architecture):
+    case = BY_NAME[name]
+    source = first_source(case.loss(dim), *case.inputs(shape, dtype=torch.bfloat16, dim=dim))
+    assert nvrtc.cubin(source, architecture).startswith(b"\x7fELF")
+
+
+def number_and_source_of_a_program():
+    def loss(x):
+        return fn.nll(fn.Affine(fn.Affine(fn.Affine(fn.Laplace(x, 1.0)))), torch.ones(8))
+
+    source = first_source(loss, torch.ones(8))
+    return _native.family_number("affine.affine.affine.laplace"), source
+
+
+@pytest.mark.slow
+def test_a_programs_source_does_not_depend_on_what_a_process_composed_before():
+    assert FAMILIES["affine.laplace"].parameters[-1] == "outer_scale"
+    number, source = number_and_source_of_a_program()
+    script = f"import {__name__} as tests; print(*tests.number_and_source_of_a_program(), end='')"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=Path(__file__).parents[1], text=True
+    )
+    other_number, _, other_source = printed.partition(" ")
+    assert int(other_number) != number
+    assert other_source == source
 
 
 _OUTLIVING_THE_MAIN_THREAD = """

@@ -1,7 +1,6 @@
 """What the cuda backend launches, and when it loads kernels. The simulator stands in for the GPU."""
 
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import pytest
 import statsmodels.api as sm
@@ -11,11 +10,10 @@ from torch.testing import assert_close
 import fusednll as fn
 from fusednll import _native
 from fusednll.backends import selection
-from fusednll.backends.gpu.kernels import Kernels
 from tests.simulator import simulated, simulated_driver
 from tests.support.backends import needs_simulator
 from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
-from tests.support.stand_in import standing_in_for_the_gpu
+from tests.support.stand_in import UnrunKernels, standing_in_for_the_gpu
 
 pytestmark = needs_simulator
 H100_MULTIPROCESSORS = 132
@@ -86,16 +84,6 @@ def test_column_sums_fill_an_h100(dtype, columns):
     assert launches[0].blocks >= 4 * H100_MULTIPROCESSORS
 
 
-class UnrunKernels(Kernels):
-    def __init__(self):
-        super().__init__(torch.device("cpu"), None)
-        self.kinds, self.launch = [], mock.Mock()
-
-    def load(self, kinds):
-        self.kinds += kinds
-        return [self.launch] * len(kinds)
-
-
 @pytest.mark.parametrize(("rows", "is_wide"), [(2**29, False), (3 * 2**29, True)])
 def test_a_gradient_that_reaches_further_than_any_input_gets_wide_indices(rows, is_wide):
     head, kernels = leaf(1, 3).expand(rows, 3), UnrunKernels()
@@ -111,6 +99,43 @@ def test_narrow_column_sums_leave_their_last_block_few_partial_sums():
         fn.nll(fn.Normal(loc, std=std), target)
     _, _, words = kernels.launch.call_args.args
     assert 4 * H100_MULTIPROCESSORS <= words[_native.WORDS["row_blocks"]] <= 16 * H100_MULTIPROCESSORS
+
+
+def _single_cell(cells, genes, theta_shape, dim=-1):
+    leaves = leaf(cells, genes), leaf(*theta_shape), leaf(cells, genes)
+    counts = fn.NegativeBinomial(fn.Softmax(leaves[0]), fn.Exp(leaves[1]), exposure=torch.ones(cells, 1))
+    return fn.nll(fn.ZeroInflated(counts, leaves[2]), torch.ones(cells, genes), dim=dim), leaves
+
+
+@pytest.mark.parametrize(
+    ("cells", "genes", "theta_shape", "walks"),
+    [
+        (128, 2000, (128, 2000), ["whole rows"]),
+        (128, 2000, (), ["whole rows"]),
+        (128, 2000, (2000,), ["whole rows", "down columns"]),
+        (400, 20000, (20000,), ["whole rows", "down columns"]),
+        (8, 20000, (20000,), ["along rows"] * 3 + ["down columns"]),
+    ],
+    ids=str,
+)
+def test_a_row_program_takes_few_launches_and_its_first_forward_loads_all(cells, genes, theta_shape, walks):
+    with standing_in_for_the_gpu(kernels := UnrunKernels()) as backend:
+        _single_cell(cells, genes, theta_shape)
+        assert [kind.walk for kind in kernels.kinds[: kernels.launch.call_count]] == walks
+        loaded = len(kernels.kinds)
+        for more, backend.one_pass_from in [(1, 0), (5, 2**62)]:
+            shape = tuple(size + more if size == cells else size for size in theta_shape)
+            loss, leaves = _single_cell(cells + more, genes, shape)
+            torch.autograd.grad(loss.sum() if more == 1 else loss.mean(), leaves)
+        assert len(kernels.kinds) == loaded
+
+
+def test_long_rows_of_another_length_compile_nothing():
+    with standing_in_for_the_gpu(kernels := UnrunKernels()):
+        for classes in (9001, 32_000, 50_257):
+            logits = leaf(1, classes).expand(600, -1).contiguous()
+            step(fn.nll(fn.Categorical(logits=logits), torch.zeros(600, dtype=torch.int64)), logits)
+    assert [kind.walk for kind in kernels.kinds] == ["whole rows"] * 3
 
 
 def _masked(head, target, dim):

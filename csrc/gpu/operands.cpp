@@ -92,6 +92,7 @@ void OperandWriter::add_position(int slot, Strided position) {
   position.dtype = DType::kUInt8;
   add_elementwise(slot, position);
   kind_.operands[slot].is_position = true;
+  kind_.operands[slot].run = 1;  // Nothing is loaded, so the row's length need not show in the kind.
 }
 
 void OperandWriter::add_vector(Access& access, const Strided& tensor, Dims dims, Dims apart) {

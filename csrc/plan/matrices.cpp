@@ -45,8 +45,10 @@ Matrices::Matrices(const Problem& problem, uint32_t wanted, int64_t strip, Dims 
   const int outputs = problem.formula.slots.outputs();
   Dims first = problem.spanned;
   bool row_sums = false, column_sums = false;
+  // A pass that finds statistics has no other outputs, so it need not suit their sums.
+  const int summands = problem.formula.slots.summand(0), ignored = wanted >> summands ? summands : 0;
   for (int output = 0; output < outputs; ++output) {
-    const Dims summed = summed_dims(problem, output);
+    const Dims summed = output < ignored ? 0 : summed_dims(problem, output);
     if (summed == 0 || summed == problem.spanned) {
       sums_[output] = summed == 0 ? Sum::kNone : Sum::kTotal;
       continue;

@@ -5,7 +5,9 @@ the driver is a stand-in, which hands the code to an interpreter.
 """
 
 import contextlib
+import ctypes
 
+import numpy as np
 import torch
 
 from fusednll.backends.cuda.kernels import CudaKernels
@@ -22,11 +24,20 @@ def obstacle():
     return ""
 
 
+class _SampledKernels(CudaKernels):
+    def allocate(self, doubles, zeroed):
+        """Statistics that no sampled block writes must not send a later launch on a detour."""
+        workspace = super().allocate(doubles, zeroed)
+        floats = (ctypes.c_float * (2 * doubles)).from_address(workspace.data_ptr())
+        np.frombuffer(floats, np.float32)[2 * zeroed :] = 1  # Not by torch, whose launches some tests count.
+        return workspace
+
+
 @contextlib.contextmanager
 def simulated_driver(sample=False):
     """As `simulated`, for a test that also watches or steers the driver."""
     library = SimulatedLibrary(sample)
-    kernels = CudaKernels(torch.device("cpu"), Driver(0, library))
+    kernels = (_SampledKernels if sample else CudaKernels)(torch.device("cpu"), Driver(0, library))
     with library.watching(), standing_in_for_the_gpu(kernels):
         yield library
 

@@ -24,9 +24,10 @@ class Step:
     target: torch.Tensor
     split: object = lambda *heads: heads
     options: dict = field(default_factory=dict)
+    data: list = field(default_factory=list)  # What else is read, at full size.
 
     def bytes_moved(self):
-        data = [self.target, *[x for x in self.options.values() if isinstance(x, torch.Tensor)]]
+        data = [self.target, *self.data, *[x for x in self.options.values() if isinstance(x, torch.Tensor)]]
         return 2 * sum(x.nbytes for x in self.heads) + sum(x.nbytes for x in data)
 
 
@@ -148,7 +149,111 @@ def _cases():
             )
 
 
+def _classes(dim):
+    def make(shape, _):
+        target = torch.randint(shape[dim], torch.empty(shape, device="meta").select(dim, 0).shape)
+        return Step([_head(*shape)], target, lambda x: [x.movedim(dim, -1)])
+
+    return _nll(lambda h: fn.Categorical(logits=h)), make
+
+
+def _profile(dim):
+    return _nll(lambda h: fn.PoissonMultinomial(fn.Softplus(h), dim, total_weight=0.2), constant="drop")
+
+
+def _row_cases():
+    held = (2**17, 10), (50_000, 21), (12_000, 100), (2048, 1000)
+    for shape in [*held, (1024, 4096), (528, 50_257), (16, 128_256)]:
+        yield f"categorical, classes {shape}", (*_classes(-1), shape, 1)
+    for shape in [(2, 21, 200, 200), (2, 150, 101, 101)]:
+        yield f"categorical, pixels {shape}", (*_classes(1), shape, 1)
+    for shape in [(1, 300, 6144), (1024, 2, 1000)]:
+        yield f"poisson multinomial, tracks first {shape}", (_profile(-1), _plain, shape, 1)
+
+
 CASES = dict(_cases())
+ROW_CASES = dict(_row_cases())
+# Long rows across memory take three launches, which move twice the bytes that the budget goes by.
+TRACKS_LAST = _profile(1), _plain, (1, 6144, 1500), 1
+
+
+def _single_cell(shape, _):
+    target = _counts(shape) * _chance(0.13, shape)
+    heads, library = [_head(*shape), _head(*shape), torch.randn(shape[1:])], target.sum(-1, keepdim=True)
+    return Step(heads, target, lambda *xs: [*xs, library], {"dim": -1, "reduction": "sum"})
+
+
+def _zinb(h, gate, log_theta, library):
+    return fn.ZeroInflated(fn.NegativeBinomial(fn.Softmax(h), fn.Exp(log_theta), exposure=library), gate)
+
+
+def _components(shape, parameters):
+    *events, components = shape
+    options = {"mask": _chance(0.8, events)}
+    return Step(
+        [_head(*events, parameters * components)],
+        torch.randn(events),
+        lambda x: fn.chunk(x, parameters),
+        options,
+    )
+
+
+def _times(shape, parameters):
+    time = torch.rand(shape) + 0.5
+    upper = torch.where(_chance(0.6, shape), math.inf, time)
+    return Step([_head(*shape) / 2 for _ in range(parameters)], time, lambda *xs: [*xs, upper], data=[upper])
+
+
+def _rescaled(shape, parameters):
+    level, spread = torch.randn(shape[0], 1), torch.rand(shape[0], 1) + 0.5
+    options = {"mask": _chance(0.9, shape)}
+    return Step(
+        [_head(*shape, parameters)], torch.randn(shape), lambda x: [*fn.unbind(x), level, spread], options
+    )
+
+
+def _student_t(df, loc, scale, level, spread):
+    return fn.Affine(fn.StudentT(fn.Softplus(df, floor=2.0), loc, fn.Softplus(scale)), level, spread)
+
+
+def _shares(shape, parameters):
+    return Step([_head(*shape) for _ in range(parameters)], torch.randn(shape).sigmoid())
+
+
+# Too long for a budget, or held to none: they are only reported.
+OTHER_CASES = {
+    f"{name} {shape}": (_nll(build), make, shape, parameters)
+    for name, build, make, shape, parameters in [
+        ("zero-inflated negative binomial with softmax", _zinb, _single_cell, (1024, 2000), 3),
+        ("zero-inflated negative binomial with softmax", _zinb, _single_cell, (128, 20000), 3),
+        (
+            "zero-inflated poisson",
+            lambda h, g: fn.ZeroInflated(fn.Poisson(fn.Exp(h)), g),
+            _plain,
+            (2**21,),
+            2,
+        ),
+        (
+            "mixture of normals",
+            lambda w, m, h: fn.Mixture(fn.Normal(m, std=fn.Exp(h)), w),
+            _components,
+            (1024, 400, 5),
+            3,
+        ),
+        (
+            "censored weibull",
+            lambda a, b, u: fn.Censored(fn.Weibull(fn.Exp(a), fn.Exp(b)), upper=u),
+            _times,
+            (2**21,),
+            2,
+        ),
+        ("affine student-t", _student_t, _rescaled, (8192, 168), 3),
+        ("bernoulli", lambda h: fn.Bernoulli(logits=h), _shares, (2**21,), 1),
+        ("beta", lambda a, b: fn.Beta(fn.Exp(a), fn.Exp(b)), _shares, (2**21,), 2),
+        ("log-normal", lambda a, b: fn.LogNormal(a, fn.Exp(b)), _shares, (2**21,), 2),
+        ("weibull", lambda a, b: fn.Weibull(fn.Exp(a), fn.Exp(b)), _shares, (2**21,), 2),
+    ]
+}
 
 
 @dataclass(frozen=True)
@@ -173,7 +278,9 @@ def count(loss, make, shape, parameters):
 
 if __name__ == "__main__":
     print("| call | instructions | budget | share | launches | registers | stack |\n|---|" + "--:|" * 6)
-    for name, case in CASES.items():
+    for name, case in (
+        CASES | ROW_CASES | {"poisson multinomial, tracks last": TRACKS_LAST} | OTHER_CASES
+    ).items():
         if all(word in name for word in sys.argv[1:]):
             found = count(*case)
             kernels = [launch.kernel for launch in found.launches]

@@ -3,8 +3,25 @@
 import contextlib
 from unittest import mock
 
+import torch
+
 from fusednll import _native
 from fusednll.backends import cuda, selection
+from fusednll.backends.gpu.kernels import Kernels
+
+
+class UnrunKernels(Kernels):
+    """Notes the kinds that the CUDA kernel would be compiled for, and its launches."""
+
+    whole_rows = True
+
+    def __init__(self):
+        super().__init__(torch.device("cpu"), None)
+        self.kinds, self.launch = [], mock.Mock()
+
+    def load(self, kinds):
+        self.kinds += kinds
+        return [self.launch] * len(kinds)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,15 @@ from tools.gpu_check.journal import FAILED, PASSED, SKIPPED, Journal
 
 # A test function's cases on cuda come twice as often as those on Triton, and so on.
 _STRIDES = {"on_cuda": 1, "on_triton": 2, "on_reference": 8}
-_FIRST_FILES = ("test_dropins", "test_nll", "test_families", "test_accuracy", "test_layouts")
+_FIRST_FILES = (
+    "test_dropins",
+    "test_nll",
+    "test_families",
+    "test_programs",
+    "test_cuda_rows",
+    "test_accuracy",
+    "test_layouts",
+)
 _LONGEST_DETAIL = 2000
 
 

@@ -12,6 +12,7 @@ BACKENDS = ("cuda", "triton")
 
 _BASICS = ("tests/test_selfcheck.py", "tests/training/test_gpu_manners.py")
 _COMPILING = ("tests/training/test_compile.py", "tests/training/test_export.py")
+_CORNERS = ("tests/test_gpu_corners.py", "tests/test_cuda_rows.py")
 _USES_THE_GPU = "on_cuda or on_triton or on_reference or gpu"
 _SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
@@ -113,7 +114,7 @@ class Plan:
         return Job(name, command, {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}, needs_gpu)
 
     def _sanitizer(self, tool: str) -> Job:
-        tests = self._tests(tool, "tests/test_gpu_corners.py", beside=len(_SANITIZERS))
+        tests = self._tests(tool, *_CORNERS, beside=len(_SANITIZERS))
         # initcheck must also see torch's kernels write the inputs. The others save time by skipping them.
         not_torchs = [] if tool == "initcheck" else ["--kernel-name-exclude", "kns=2at6native"]
         command = [
