@@ -3,7 +3,10 @@
 import numbers
 import operator
 
+import torch
 from torch import Tensor
+
+_DIGITS = {torch.float32: 24, torch.float16: 11, torch.bfloat16: 8}  # Binary ones.
 
 
 def require_tensor(value: object, name: str) -> None:
@@ -17,6 +20,14 @@ def as_number(value: object, name: str, expected: str = "a real number") -> floa
     if not isinstance(value, int | float | numbers.Real):
         raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
     return float(value)
+
+
+def rounded(number: float, dtype: torch.dtype) -> float:
+    """To the digits of a narrower floating-point type, by Veltkamp's splitting, which a compiler can trace."""
+    if dtype not in _DIGITS or not 0 < abs(number) < 1e200:
+        return number
+    spread = number * (2.0 ** (53 - _DIGITS[dtype]) + 1)
+    return spread - (spread - number)
 
 
 def as_tensor_or_number(value: object, name: str) -> Tensor | float:

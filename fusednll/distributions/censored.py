@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
+from fusednll.core.arguments import rounded
 from fusednll.distributions.fused import VonMises
 from fusednll.distributions.fusion import Fusion
 from fusednll.distributions.wrapper_laws import CensoredLaw
 from fusednll.distributions.wrappers import Wrapper, refuse_link, require_scalar_outcomes
 from fusednll.parameters import Part
-
-_DIGITS = {torch.float32: 24, torch.float16: 11, torch.bfloat16: 8}
 
 
 class Censored(Wrapper, CensoredLaw):
@@ -54,8 +53,8 @@ class Censored(Wrapper, CensoredLaw):
     def own_fusion(self, target: Tensor) -> Fusion:
         """A number is rounded to the target's type, or a target that was clamped to it could miss it."""
         raws = self.raws
-        if isinstance(target, Tensor) and target.dtype in _DIGITS:
-            raws = tuple([_rounded(x, _DIGITS[target.dtype]) if type(x) is float else x for x in raws])
+        if isinstance(target, Tensor):
+            raws = tuple([rounded(x, target.dtype) if type(x) is float else x for x in raws])
         return Fusion(self.word, raws, self.links, self.floors)
 
 
@@ -63,11 +62,3 @@ def _is_circular(base: Distribution) -> bool:
     while isinstance(base, Wrapper):
         base = base.base
     return isinstance(base, (VonMises, torch.distributions.VonMises))
-
-
-def _rounded(number: float, digits: int) -> float:
-    """To so many binary digits, by Veltkamp's splitting."""
-    if not abs(number) < 1e200:
-        return number
-    spread = number * (2.0 ** (53 - digits) + 1)
-    return spread - (spread - number)

@@ -88,7 +88,7 @@ class Fusion(NamedTuple):
         fused, reasons = self._choose_softmax(target)
         raws, links = self.raws, self.links
         if reasons:
-            in_double = any(_is_double(x) for x in (*raws, target, weight))
+            in_double = any(is_double(x) for x in (*raws, target, weight))
             others = [each for each in self.softmaxes if each != fused]
             raws, links = normalised(raws, links, others, torch.float64 if in_double else torch.float32)
         if fused is None:
@@ -130,6 +130,6 @@ def _spans(shape: torch.Size, operands: Sequence[Any]) -> bool:
     return True
 
 
-def _is_double(x: Any) -> bool:
+def is_double(x: Any) -> bool:
     x = x.head.tensor if type(x) is Part else x
     return isinstance(x, Tensor) and x.dtype is torch.float64
