@@ -118,6 +118,23 @@ def test_dropped_parameters_are_harmless(name, value):
     assert_close(with_gradient(actual, broken), with_gradient(expected, raw))
 
 
+@pytest.mark.usefixtures("each_way")
+@pytest.mark.parametrize(
+    "build",
+    [
+        torchs.Gumbel,
+        torchs.Pareto,
+        torchs.InverseGamma,
+        lambda a, b: torchs.Uniform(a, a + b / 9),
+        lambda a, b: torchs.RelaxedOneHotCategorical(a[0] + 1, torch.stack([a, b], -1)),
+    ],
+)
+def test_stand_ins_pass_torchs_own_checks(build):
+    distribution = build(*torch.rand(2, 6) + 0.5)
+    target = distribution.sample()
+    assert_close(fn.nll(distribution, spoiled(target), MASK), -distribution.log_prob(target)[MASK].mean())
+
+
 @pytest.mark.parametrize("name", UNFUSED)
 def test_nothing_kept_gives_zero(name):
     raw = torch.randn(6, 3, requires_grad=True)
@@ -417,6 +434,53 @@ def test_torchs_classes_with_any_pair_of_dropped_values(name, monkeypatch):
         broken = spoiled(raw, pair).requires_grad_()
         actual = with_gradient(fn.nll(TORCHS[name](*broken.T), target, MASK), broken)
         assert torch.allclose(actual[0], expected[0]) and torch.allclose(actual[1][0], expected[1][0]), pair
+
+
+class TwoRisks(torchs.Distribution):
+    """One term may overflow, unseen behind the other."""
+
+    support = constraints.real
+
+    def __init__(self, a, b):
+        self.a, self.b = a, b
+        super().__init__(a.shape, **UNCHECKED)
+
+    def log_prob(self, value):
+        return torch.logaddexp(-(self.a * value).exp(), -self.b)
+
+
+class Penalised(TwoRisks):
+    """Outside its support it gives a large loss, and no derivative."""
+
+    def log_prob(self, value):
+        return torch.where(value + 2 > self.a, (value + 2 - self.a).sqrt() * self.b, -1e6)
+
+
+def gumbels(a, b):
+    components = torchs.Gumbel(torch.stack([a, 0 * a.detach() + 1], -1), b[..., None])
+    return transformed(fn.Mixture(components, torch.ones(2)), torchs.ExpTransform())
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize(
+    ("build", "dropped", "observed"),
+    [
+        (TwoRisks, 60.0, 2.0),
+        (Penalised, 60.0, 2.0),
+        (gumbels, 1e6, 2.0),
+        (lambda a, b: torchs.Kumaraswamy(b, a), 200.0, 0.5),
+        (lambda a, b: transformed(torchs.HalfNormal(b), torchs.PowerTransform(a)), 1e-3, 0.9),
+    ],
+    ids=["overflow", "penalty", "mixture", "kumaraswamy", "power"],
+)
+def test_an_ordinary_dropped_value_whose_harm_no_loss_shows(build, dropped, observed, is_shared):
+    a, b = (
+        (torch.rand(6) + 0.5).requires_grad_(),
+        torch.full(() if is_shared else (6,), 1.5, requires_grad=True),
+    )
+    broken, target = spoiled(a, dropped).requires_grad_(), torch.full((6,), observed)
+    actual, expected = fn.nll(build(broken, b), target, MASK), -build(a, b).log_prob(target)[MASK].mean()
+    assert_close(torch.autograd.grad(actual, (broken, b)), torch.autograd.grad(expected, (a, b)))
 
 
 @pytest.mark.parametrize("mask", [None, torch.tensor(True), torch.tensor(False)], ids=str)

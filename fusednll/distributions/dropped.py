@@ -5,15 +5,15 @@ Zeroing a dropped element's loss is not enough, since autograd would multiply th
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Independent, MixtureSameFamily, TransformedDistribution
+from torch.distributions import Distribution
 
 from fusednll.backends.reference import kept_elements
 from fusednll.core.arguments import require_tensor
 from fusednll.core.shapes import fits
 from fusednll.distributions.cleared import log_prob_with_clearing
+from fusednll.distributions.dropped_targets import harmless_target
 from fusednll.distributions.harmless import log_prob_if_harmless
-from fusednll.distributions.predictive import parameter_dtype
-from fusednll.distributions.stand_ins import Replacer, declared, first_kept, inside, padded, used_by
+from fusednll.distributions.stand_ins import Replacer, has_suspect_loss, used_by
 from fusednll.engine.weighted import check_mask_and_weight
 
 
@@ -68,7 +68,7 @@ def without_dropped(distribution: Distribution, target: Tensor, kept: Tensor) ->
     """The same inputs wherever `kept`, which has the loss's shape."""
     used, replacer = used_by(kept, distribution.batch_shape), Replacer(may_guess=True)
     replaced = replacer.distribution(distribution, used)
-    target = _harmless_target(replaced, target, kept)
+    target = harmless_target(replaced, target, kept)
     if not replacer.has_guessed:
         return replaced, target
     # The guesses stand if no kept loss changes. That is decided on the device, so nothing waits for it.
@@ -80,9 +80,7 @@ def without_dropped(distribution: Distribution, target: Tensor, kept: Tensor) ->
     if before.shape != kept.shape:
         return replaced, target
     is_harmless = (before.isclose(after, rtol=0, atol=0, equal_nan=True) | ~kept).all()
-    # A loss that is merely huge can still have a derivative that overflows.
-    is_needed = ~((before.abs() < 1e4) | kept).all()
-    return Replacer(is_harmless, is_needed).distribution(distribution, used), target
+    return Replacer(is_harmless, has_suspect_loss(before, kept)).distribution(distribution, used), target
 
 
 def _trial(distribution: Distribution, target: Tensor) -> Tensor:
@@ -92,35 +90,3 @@ def _trial(distribution: Distribution, target: Tensor) -> Tensor:
             return distribution.log_prob(target)
         with torch.random.fork_rng([target.device] if target.is_cuda else [], device_type="cuda"):
             return distribution.log_prob(target)
-
-
-def _harmless_target(distribution: Distribution, target: Tensor, kept: Tensor) -> Tensor:
-    event_shape = distribution.event_shape
-    with torch.no_grad():
-        stand_in = _possible_outcome(distribution, target)
-        if stand_in is None:
-            stand_in = first_kept(target.expand(kept.shape + event_shape), kept)
-    support = declared(distribution, "support")
-    if support is not None and not support.is_discrete:  # A narrower type may round the stand-in out of it.
-        dtype = parameter_dtype(distribution, target.dtype)
-        target = target.to(dtype if dtype.is_floating_point else torch.float32)
-    return torch.where(padded(kept, len(event_shape)), target, stand_in.to(target.dtype))
-
-
-def _possible_outcome(distribution: Distribution, like: Tensor) -> Tensor | None:
-    if isinstance(distribution, TransformedDistribution):
-        # Its `support` is only the last transform's range, which may be wider.
-        outcome = _possible_outcome(distribution.base_dist, like)
-        for transform in distribution.transforms:
-            outcome = None if outcome is None else transform(outcome)
-        return outcome
-    if isinstance(distribution, Independent):
-        return _possible_outcome(distribution.base_dist, like)
-    if isinstance(distribution, MixtureSameFamily):
-        outcome = _possible_outcome(distribution.component_distribution, like)
-        return None if outcome is None else outcome.select(-1 - len(distribution.event_shape), 0)
-    support = declared(distribution, "support")
-    if support is None:
-        return None
-    shape = distribution.batch_shape + distribution.event_shape
-    return inside(support, like.new_zeros(shape, dtype=torch.promote_types(like.dtype, torch.float32)))

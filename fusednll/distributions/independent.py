@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
-from torch.distributions import Distribution, Independent
+from torch.distributions import Distribution
 
 from fusednll.distributions.dropped import shape_and_kept
 from fusednll.distributions.stand_ins import padded
@@ -13,12 +13,6 @@ from fusednll.distributions.unfused import computed, reduced
 from fusednll.engine.weighted import Options, negative_dims
 
 ScalarLoss = Callable[[Any, Tensor, Tensor | None, Tensor | None, Options], Tensor]
-
-
-def innermost(distribution: Distribution) -> Distribution:
-    while type(distribution) is Independent:
-        distribution = distribution.base_dist
-    return distribution
 
 
 def loss_by_event(

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Transform, constraints, transform_to
+from torch.distributions import Distribution, Independent, Transform, constraints, transform_to
 
 from fusednll.core.shapes import broadcasts, fits
 from fusednll.distributions.base import FusedDistribution, Likelihood, copied
@@ -18,10 +18,25 @@ _Holder = TypeVar("_Holder")
 _LONGER_BATCHES = ("base_dist", "_component_distribution")
 # What MultivariateNormal.log_prob reads in place of its declared parameters.
 _UNDECLARED = {"_unbroadcasted_scale_tril": constraints.lower_cholesky}
+# Uniform declares each end by the other, so their stand-ins could cross. These make them 0 and 1.
+_UNIFORM = {"low": constraints.less_than(1), "high": constraints.greater_than(0)}
 # Their constructors take reciprocals, which have no derivative at 0. So they are built again.
 _REBUILT = (torch.distributions.Weibull, torch.distributions.Kumaraswamy)
 # What torch's own transforms hold, where that is one value for each scalar that they map.
 _ELEMENTWISE = ("loc", "scale", "exponent", "parts", "base_transform", "_inv", "distribution")
+SUSPECT_LOSS = 1e4  # A loss that is merely huge can still have a derivative that overflows.
+
+
+def is_known_class(holder: Distribution | Transform) -> bool:
+    """Whether what it computes is torch's or ours."""
+    if isinstance(holder, Distribution):
+        return type(holder).log_prob.__module__.startswith(("torch.", "fusednll."))
+    return type(holder).__module__.startswith("torch.")
+
+
+def has_suspect_loss(log_prob: Tensor, kept: Tensor) -> Tensor:
+    """In a dropped element."""
+    return ~((log_prob.abs() < SUSPECT_LOSS) | kept).all()
 
 
 class Replacer:
@@ -37,7 +52,7 @@ class Replacer:
 
     def distribution(self, distribution: Distribution, used: Tensor, is_known: bool = True) -> Distribution:
         """`used` has the batch's shape."""
-        is_known = is_known and type(distribution).log_prob.__module__.startswith(("torch.", "fusednll."))
+        is_known = is_known and is_known_class(distribution)
         if isinstance(distribution, FusedDistribution):
             return distribution.with_tensors(lambda x: self._where(used, x, 1.0, is_known))
         if isinstance(distribution, Likelihood):
@@ -98,7 +113,7 @@ class Replacer:
             return self._parameter(value, None, used, False)
         if not isinstance(value, Transform):
             return value
-        is_known = is_known and type(value).__module__.startswith("torch.")
+        is_known = is_known and is_known_class(value)
         changes = {
             name: self._in_transform(held, used, is_known and name in _ELEMENTWISE)
             for name, held in held_by(value).items()
@@ -152,7 +167,7 @@ def _constraints_of(distribution: Distribution) -> dict[str, Any]:
         if issubclass(parent, Distribution) and isinstance(parent.arg_constraints, dict):
             found.update(parent.arg_constraints)
     found.update(declared(distribution, "arg_constraints") or {})
-    return found
+    return found | _UNIFORM if isinstance(distribution, torch.distributions.Uniform) else found
 
 
 def inside(constraint: constraints.Constraint, zeros: Tensor) -> Tensor | None:
@@ -200,6 +215,12 @@ def first_kept(values: Tensor, kept: Tensor) -> Tensor:
 def used_by(kept: Tensor, shape: torch.Size) -> Tensor:
     """Which entries of a tensor of that shape broadcast to a kept element."""
     return kept if kept.shape == shape else kept.sum_to_size(shape) > 0
+
+
+def innermost(distribution: Distribution) -> Distribution:
+    while type(distribution) is Independent:
+        distribution = distribution.base_dist
+    return distribution
 
 
 def declared(distribution: Distribution, name: str) -> Any:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch import distributions as torchs
 
 from fusednll.distributions.dropped import shape_and_kept
-from fusednll.distributions.independent import innermost
+from fusednll.distributions.stand_ins import innermost
 from fusednll.engine.operands import dense
 from fusednll.evaluation.lookup import as_family, law_of, require_distribution, require_valid
 from fusednll.laws.law import Law
