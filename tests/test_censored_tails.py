@@ -149,3 +149,24 @@ def test_the_tails_of_wrapped_and_foreign_bases(name):
     expected = [base.cdf(y)[0].log(), base.log_prob(y)[1], (1 - base.cdf(y - 1e-13))[2].log()]
     assert_close(log_prob(x), torch.stack(expected))
     assert gradcheck(log_prob, [x], fast_mode=True)
+
+
+def test_both_tails_of_torchs_gumbel():
+    z = torch.tensor([-6.0, -1, 0.5, 16, 200])
+    loc, is_low = (-z).requires_grad_(), z < 0
+    censored = fn.Censored(
+        torchs.Gumbel(loc, 1.0), *[torch.where(x, 0, y) for x, y in ((is_low, -1), (~is_low, 1))]
+    )
+    found = censored.log_prob(torch.zeros(5))
+    expected = torch.where(is_low, -loc.double().exp(), (-(-loc.double().exp()).expm1()).log()).float()
+    assert_close(*[(x, torch.autograd.grad(x.sum(), loc)) for x in (found, expected)])
+
+
+def test_the_logarithm_of_a_uniform():
+    """Where no tail is asked for, the Uniform gets other ends, and they too must have a logarithm."""
+    loc, y = torch.zeros(2, requires_grad=True), torch.tensor([-1.0, 0.0])
+    transforms = [torchs.ExpTransform().inv, torchs.AffineTransform(loc, 1.0)]
+    base = torchs.TransformedDistribution(torchs.Uniform(torch.full((2,), 0.2), 0.7), transforms)
+    found = fn.Censored(base, upper=-0.5).log_prob(y)
+    expected = torch.stack([-1 - loc[0], (0.7 - (-0.5 - loc[1]).exp()).log()]) + math.log(2)
+    assert_close(*[(x, torch.autograd.grad(x.sum(), loc)) for x in (found, expected)])

@@ -9,6 +9,7 @@ from torch import distributions as torchs
 
 from fusednll.backends.reference import widest_dtype
 from fusednll.distributions.base import FusedDistribution
+from fusednll.distributions.fused import Exponential
 from fusednll.distributions.predictive import HasLaw
 from fusednll.distributions.stand_ins import declared
 from fusednll.distributions.torch_classes import FROM_TORCH
@@ -101,10 +102,18 @@ def _transformed(distribution: torchs.TransformedDistribution, device: torch.dev
             return transformed.Affine(law, loc, scale)
         return transformed.Transformed(law, transform)
 
-    transforms = _flattened(distribution.transforms)
+    base, transforms = distribution.base_dist, _flattened(distribution.transforms)
+    if (
+        type(distribution) is torchs.Gumbel
+    ):  # Its own base is a Uniform whose ends, and so tails, are cut off.
+        base = Exponential(torch.ones_like(distribution.loc))
+        transforms = [
+            torchs.ExpTransform().inv,
+            torchs.AffineTransform(distribution.loc, -distribution.scale),
+        ]
     if not all(map(_keeps_order, transforms)):
         return foreign.Unordered(distribution, None, device)
-    law = functools.reduce(applied, transforms, law_of(distribution.base_dist, device))
+    law = functools.reduce(applied, transforms, law_of(base, device))
     has_moments = type(distribution).mean is not torchs.TransformedDistribution.mean
     return foreign.WithOwnMoments(law, distribution) if has_moments else law
 
