@@ -340,3 +340,13 @@ def test_compiled_code_notices_a_patch():
     assert_close(compiled(torch.ones(3)).item(), math.log(2))
     with mock.patch.object(torchs.Laplace, "log_prob", lambda d, y: -7 * y):
         assert compiled(torch.ones(3)) == 7
+
+
+@pytest.mark.parametrize("dropped", [math.nan, 0.0, -1.0, math.inf])
+def test_a_mixtures_dropped_probs_are_harmless(dropped):
+    probs, target = (torch.rand(6, 3) + 0.1).requires_grad_(), torch.randn(6)
+    broken, components = spoiled(probs, dropped).requires_grad_(), torchs.Normal(torch.randn(6, 3), 1.0)
+    mixture = torchs.MixtureSameFamily(fn.Categorical(broken), components)
+    expected = -torchs.MixtureSameFamily(torchs.Categorical(probs), components).log_prob(target)[MASK].mean()
+    assert_close(with_gradient(fn.nll(mixture, target, MASK), broken), with_gradient(expected, probs))
+    assert fn.nll(mixture, target).isnan()

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 from torch.distributions import Distribution, Transform
 
-from fusednll.core.internals import register_pytree_node
+from fusednll.core.internals import InverseTransform, register_pytree_node
 
 _REGISTERED: set[type] = set()
 
@@ -48,7 +48,10 @@ def flatten(root: object) -> tuple[list[Tensor], Any]:
 
 
 def _chooses_its_state(x: object) -> bool:
-    return any("__getstate__" in vars(each) for each in type(x).__mro__[:-1])
+    """An inverse transform's state would leave out the transform that it inverts."""
+    return type(x) is not InverseTransform and any(
+        "__getstate__" in vars(each) for each in type(x).__mro__[:-1]
+    )
 
 
 def _flatten_node(node: object) -> tuple[list[Any], Any]:

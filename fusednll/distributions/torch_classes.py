@@ -1,8 +1,10 @@
 """Which of torch's classes have a kernel, and how to read each."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import distributions as torchs
 
 from fusednll.distributions import fused
@@ -88,8 +90,14 @@ def _read_categorical(distribution: Any) -> FusedForm:
 
 def _read_mixture(mixture: torchs.MixtureSameFamily) -> FusedForm:
     choice: Any = mixture.mixture_distribution
-    logits = choice._param if _is_ours(choice) and not choice._holds_probs else choice.logits
-    return Mixture(mixture.component_distribution, logits)
+    if not _is_ours(choice):
+        return Mixture(mixture.component_distribution, choice.logits)
+    if not choice._holds_probs:
+        return Mixture(mixture.component_distribution, choice._param)
+    # A row that makes no distribution may be a dropped one, and must then send back no NaN.
+    is_broken = choice.probs.detach().isnan().any(-1, keepdim=True)
+    logits = choice.with_parameter(torch.where(is_broken, 1, choice._param)).logits
+    return Mixture(mixture.component_distribution, torch.where(is_broken, math.nan, logits))
 
 
 _DIRICHLET = Inherited(torchs.Dirichlet, ("log_prob",), ("concentration",))

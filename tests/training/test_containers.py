@@ -60,6 +60,11 @@ def test_a_subclass_keeps_its_own_constructor_and_attributes():
     assert (type(doubled), doubled.shift.tolist(), doubled.mean.tolist()) == (Shifted, [2] * 3, [2] * 3)
 
 
+def test_a_rebuilt_inverse_transform_still_has_its_inverse():
+    original, target = fn.Censored(torch.distributions.Gumbel(real(4), 1.0), upper=1.0), real(4)
+    assert_close(fn.nll(pytree.tree_map(torch.clone, original), target), fn.nll(original, target))
+
+
 def test_vmap_returns_a_distribution():
     heads = real(4, 2, 3).requires_grad_()
     found = torch.vmap(lambda head: fn.Normal(fn.unbind(head, 0)[0], std=1.0))(heads)
