@@ -180,7 +180,7 @@ def test_moments_and_scores_of_counts(name):
     assert fn.crps(distribution, targets, reduction="none").tolist() == pytest.approx(scores, rel=1e-6)
 
 
-# Where components have bounds of their own, the loss takes a target beyond one for a censored one.
+# Components with bounds of their own have no loss.
 @pytest.mark.parametrize("name", [name for name in OURS if name != "mixture_of_censored"])
 def test_the_loss_describes_the_same_law(name):
     """It is a probability on an atom, and elsewhere a density."""

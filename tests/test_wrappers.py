@@ -284,10 +284,11 @@ def test_a_zero_at_a_bound_may_come_from_the_base(backend):
 @pytest.mark.parametrize(
     "base", [fn.Normal(torch.zeros(1).double(), 1.0), fn.StudentT(1e9)], ids=["normal", "t"]
 )
-def test_a_target_that_was_clamped_to_a_number_is_censored(dtype, base):
-    y = torch.tensor([-5, 5], dtype=dtype).clamp(0.1, 0.7)
+@pytest.mark.parametrize("lower", [0.1, 1e-6, -1e-5, 1e-40])
+def test_a_target_that_was_clamped_to_a_number_is_censored(dtype, base, lower):
+    y = torch.tensor([-5, 5], dtype=dtype).clamp(lower, 0.7)
     expected = torch.special.log_ndtr(y.double() * torch.tensor([1, -1]))
-    assert_close(fn.Censored(base, 0.1, 0.7).log_prob(y).double(), expected, rtol=1e-6, atol=0)
+    assert_close(fn.Censored(base, lower, 0.7).log_prob(y).double(), expected, rtol=1e-6, atol=0)
 
 
 def test_a_profile_at_a_total_weight_of_one_is_independent_poissons():
@@ -303,6 +304,18 @@ def test_a_profile_at_a_total_weight_of_one_is_independent_poissons():
                 lambda x, c=constant: K * fn.nll(fn.Poisson(x), y, constant=c), rate
             )
             assert_close(found, expected)
+
+
+@pytest.mark.parametrize("constant", ["exact", "drop"])
+@pytest.mark.parametrize("name", ["cpu", "reference"])
+def test_a_count_at_a_rate_of_zero_makes_a_profile_impossible(name, constant):
+    rate, y = torch.tensor([[[0.0, 0], [0, 2], [0, 0]], [[1, 0], [1, 1], [0, 0]]])
+    for total_weight in (0, 0.2, 1, 3):
+        with fn.backend(name):
+            found = fn.nll(
+                fn.PoissonMultinomial(rate, -1, total_weight), y, reduction="none", constant=constant
+            )
+        assert found.tolist() == [math.inf, math.inf, 0]
 
 
 def test_one_nan_drops_a_whole_profile():
@@ -323,6 +336,27 @@ def test_a_class_beyond_the_last_is_named_though_a_dropped_one_is_larger():
         fn.nll(fn.Categorical(logits=real(N, K)), torch.tensor([0, 99, 3, 1, -100]), KEPT)
 
 
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda x: x,
+        lambda x: fn.ZeroInflated(x, 0.0),
+        lambda x: fn.Mixture(x, real(K)),
+        lambda x: torchs.Independent(x, 1),
+    ],
+    ids=["plain", "inflated", "mixture", "vectors"],
+)
+def test_a_mixtures_components_must_share_their_bounds(around):
+    def log_prob(*bound_shape):
+        components = around(fn.Censored(fn.Normal(real(K, N, K), 1.0), upper=real(*bound_shape)))
+        mixture = fn.Mixture(components, real(1), 0)
+        return mixture.log_prob(mixture.sample())
+
+    assert log_prob(N, 1).isfinite().all()
+    with pytest.raises(ValueError, match="share their lower and upper bounds"):
+        log_prob(K, 1, 1)
+
+
 X = torch.ones(N, K)
 NORMAL = fn.Normal(X, 1.0)
 
@@ -333,6 +367,7 @@ NORMAL = fn.Normal(X, 1.0)
         (ValueError, "dim must name one of the 2", lambda: fn.Softmax(X, 2)),
         (TypeError, "dim must be an int", lambda: fn.Softmax(X, 1.0)),
         (TypeError, "raw value must be a Tensor", lambda: fn.Softmax(1.0)),
+        (TypeError, "probs cannot be a Softmax", lambda: fn.Bernoulli(fn.Softmax(X))),
         (TypeError, "base must be a Distribution", lambda: fn.ZeroInflated(X, X)),
         (TypeError, "logits takes no link", lambda: fn.ZeroInflated(NORMAL, fn.Sigmoid(X))),
         (TypeError, "logits must be a Tensor", lambda: fn.ZeroInflated(NORMAL, None)),

@@ -72,7 +72,9 @@ struct profile : Family</*parameters=*/8> {
         const V weighted_slope = xmul(total_weight.value, rate.slope);
         V fma_of_log_slope_rate{};
         if (rate.is_linked) {
-          const V careful_log_share = rate.log() - log_peak.raw - log_relative_total.raw;
+          // A rate of 0 has no share, even if all the others are 0 too.
+          const V careful_log_share =
+              select(rate.log() == -INFINITY, -INFINITY, rate.log() - log_peak.raw - log_relative_total.raw);
           const V log_mean = careful_log_share + log(count.raw);
           const V careful_mean =
               select(careful_log_share > -80, count.raw * exp(careful_log_share), exp(log_mean));
@@ -92,7 +94,8 @@ struct profile : Family</*parameters=*/8> {
       const V select_2 = select(rate.value < V::kTiny, 0, rate.value / total.raw);
       V log_share = log(select_2);
       if (FUSEDNLL_RARELY(detours.take(out_of_range(select_2)))) {
-        const V careful_log_share = rate.log() - log_peak.raw - log_relative_total.raw;
+        const V careful_log_share =
+            select(rate.log() == -INFINITY, -INFINITY, rate.log() - log_peak.raw - log_relative_total.raw);
         log_share = select(out_of_range(select_2), careful_log_share, log_share);
       }
       y_gradient = formula.constant == Constant::kExact ? log_factorial_slope(y) - log_share : -log_share;
@@ -103,7 +106,8 @@ struct profile : Family</*parameters=*/8> {
       if (formula.constant == Constant::kExact) {
         V mean = usual_mean;
         if (FUSEDNLL_RARELY(detours.take(linked_extreme))) {
-          const V careful_log_share = rate.log() - log_peak.raw - log_relative_total.raw;
+          const V careful_log_share =
+              select(rate.log() == -INFINITY, -INFINITY, rate.log() - log_peak.raw - log_relative_total.raw);
           const V log_mean = careful_log_share + log(count.raw);
           const V careful_mean =
               select(careful_log_share > -80, count.raw * exp(careful_log_share), exp(log_mean));
@@ -120,7 +124,8 @@ struct profile : Family</*parameters=*/8> {
         const V q = mean / n;
         V log_q = log(q);
         if (FUSEDNLL_RARELY(detours.take(out_of_range(q)))) {
-          const V careful_log_share = rate.log() - log_peak.raw - log_relative_total.raw;
+          const V careful_log_share =
+              select(rate.log() == -INFINITY, -INFINITY, rate.log() - log_peak.raw - log_relative_total.raw);
           const V log_mean = careful_log_share + log(count.raw);
           log_q = select(out_of_range(q), log_mean - log_n, log_q);
         }
@@ -133,7 +138,8 @@ struct profile : Family</*parameters=*/8> {
         const V share = rate.value / total.raw;
         loss_2 = -y * quick_log(share, rate.is_linked);
         if (FUSEDNLL_RARELY(detours.take((rate.value < V::kTiny) | !(share >= V::kTiny)))) {
-          const V careful_log_share = rate.log() - log_peak.raw - log_relative_total.raw;
+          const V careful_log_share =
+              select(rate.log() == -INFINITY, -INFINITY, rate.log() - log_peak.raw - log_relative_total.raw);
           loss_2 =
               select((rate.value < V::kTiny) | !(share >= V::kTiny), -xmul(y, careful_log_share), loss_2);
         }

@@ -6,7 +6,8 @@ import operator
 import torch
 from torch import Tensor
 
-_DIGITS = {torch.float32: 24, torch.float16: 11, torch.bfloat16: 8}  # Binary ones.
+# Each type's binary digits, and its least normal number.
+_FORMATS = {torch.float32: (24, 2.0**-126), torch.float16: (11, 2.0**-14), torch.bfloat16: (8, 2.0**-126)}
 
 
 def require_tensor(value: object, name: str) -> None:
@@ -24,9 +25,13 @@ def as_number(value: object, name: str, expected: str = "a real number") -> floa
 
 def rounded(number: float, dtype: torch.dtype) -> float:
     """To the digits of a narrower floating-point type, by Veltkamp's splitting, which a compiler can trace."""
-    if dtype not in _DIGITS or not 0 < abs(number) < 1e200:
+    if dtype not in _FORMATS or not 0 < abs(number) < 1e200:
         return number
-    spread = number * (2.0 ** (53 - _DIGITS[dtype]) + 1)
+    digits, least_normal = _FORMATS[dtype]
+    if abs(number) < least_normal:  # There the spacing stops shrinking.
+        offset = 1.5 * least_normal * 2.0 ** (53 - digits)
+        return (number + offset) - offset
+    spread = number * (2.0 ** (53 - digits) + 1)
     return spread - (spread - number)
 
 

@@ -14,7 +14,7 @@ from fusednll.core.arguments import as_number
 from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.predictive import from_torch_class
 from fusednll.laws import circular, counts, location_scale, positive, unit
-from fusednll.parameters import Exp, Parameter, Part, Sigmoid
+from fusednll.parameters import Exp, Parameter, Part, Sigmoid, Softmax
 
 
 class Poisson(FusedDistribution):
@@ -244,6 +244,8 @@ class Bernoulli(FusedDistribution):
     ) -> None:
         if (probs is None) == (logits is None):
             raise ValueError("Bernoulli takes exactly one of probs and logits")
+        if isinstance(probs, Softmax):  # A share near 1 is rounded, and 1 - share would keep few digits.
+            raise TypeError("probs cannot be a Softmax. For one of several classes, use Categorical")
         if isinstance(probs, Sigmoid):
             if probs.floor:
                 raise ValueError("probs cannot be a Sigmoid with a floor, which would take it above 1")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, constraints
+from torch.distributions import Distribution, Independent, constraints
 from typing_extensions import Self
 
 from fusednll.backends.reference.rows import log_softmax
@@ -80,6 +80,7 @@ class Mixture(Wrapper, MixtureLaw):
         return torch.Size(sizes)
 
     def own_fusion(self, target: Tensor) -> Fusion:
+        _require_common_bounds(self.base, self.dim)
         return Fusion(self.word, self.raws, self.links, self.floors, (), self.dim)
 
     def target_for_base(self, target: Tensor) -> Tensor:
@@ -90,3 +91,19 @@ class Mixture(Wrapper, MixtureLaw):
 
     def _described_parameters(self) -> list[str]:
         return [*super()._described_parameters(), f"dim={self.dim}"]
+
+
+def _require_common_bounds(components: Distribution, dim: int) -> None:
+    """The loss would add one component's probability at its bound to another's density there."""
+    if type(components) is Independent:
+        _require_common_bounds(components.base_dist, dim - components.reinterpreted_batch_ndims)
+    elif isinstance(components, Mixture):
+        _require_common_bounds(components.base, dim if dim > components.dim else dim - 1)
+    elif isinstance(components, Wrapper):
+        shapes = components._shapes() if components.word == "censored" else []
+        if any(len(shape) >= -dim and shape[dim] != 1 for shape in shapes):
+            raise ValueError(
+                "a Mixture has a loss only if its components share their lower and upper bounds. "
+                "Put Censored around the Mixture, not inside it"
+            )
+        _require_common_bounds(components.base, dim)

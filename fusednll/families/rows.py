@@ -44,7 +44,10 @@ def profile(
     Those means add up to the row's count, so a good fit has no large terms that cancel. The gradients are
     those of the whole row's loss, with what `profile_total` adds to the target's.
     """
-    careful_log_share = (rate.log - log_peak.raw) - log_relative_total.raw
+    # A rate of 0 has no share, even if all the others are 0 too.
+    careful_log_share = select(
+        rate.log == -math.inf, -math.inf, (rate.log - log_peak.raw) - log_relative_total.raw
+    )
     log_mean = careful_log_share + log(count.raw)
     usual_mean = rate.value * exposure.raw
     careful_mean = select(careful_log_share > -80, count.raw * exp(careful_log_share), exp(log_mean))

@@ -215,7 +215,9 @@ def _poisson_multinomial(
     of_total = FORMULAS["poisson"](composer.call_of("poisson", (), y.dtype), total, no_exposure, count)
     # Rates that have no weight may overflow.
     independent = poissons(Parameter(torch.where(total_weight == 0, log_factor, 0), "exp", 0.0))
-    return (1 - total_weight) * (poissons(factor) - of_total) + total_weight * independent
+    loss = (1 - total_weight) * (poissons(factor) - of_total) + total_weight * independent
+    # A count at a rate of 0 makes several of those terms infinite.
+    return torch.where(loss.isnan() & (independent == math.inf), independent, loss)
 
 
 _DEFINITIONS = {
