@@ -62,7 +62,7 @@ struct WholeRows {
   int16_t output_registers[kMaxOutputs];  // Of those that are elementwise or summed along the row.
   int tiles;                              // How many tile buffers there are.
   int phase_count;
-  RowPhase phases[kMaxStatistics + 1];
+  RowPhase phases[kMaxStatistics + 2];
   RowAction actions[kMaxActions];
 };
 

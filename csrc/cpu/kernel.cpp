@@ -65,21 +65,22 @@ class Worker {
   }
 
   void run_tile(int64_t first, int count, Extent next) {
-    for_each_bit(varying_,
-                 [&](int source) { sources_[source] = readers_[source].read(first, count, next, ahead_); });
+    for_each_bit(varying_, [&](int source) {
+      sources_[source] = readers_[source].read(first, count, next, ahead_, launch_.steps);
+    });
     for_each_bit(launch_.formula.outputs, [&](int output) {
       const Output& out = launch_.outputs[output];
       Stream& stream = outputs_[output] = {};
       if (output == kLoss && out.sum == Sum::kTotal && count % kWidth<T> == 0 && !launch_.steps) return;
       if (out.sum == Sum::kNone) stream = Stream::in_place<T>(out.view, first, count);
-      if (stream.data) return ahead_.add_unless_streaming(out.view, next);
+      if (stream.data)
+        return launch_.steps ? ahead_.add(out.view, next) : ahead_.add_unless_streaming(out.view, next);
       stream = Stream::of(output_tiles_[output].values);
       if (out.sum == Sum::kNone) ahead_.add(out.view, {first, count});
     });
 
-    const CacheLines lines = ahead_.share_among((count - 1) / kWidth<T> + 1);
     const int32_t error =
-        launch_.steps ? program_.run(readers_, first, count, lines) : run_family(first, count, lines);
+        launch_.steps ? program_.run(readers_, first, count, ahead_) : run_family(first, count);
     error_ = error > error_ ? error : error_;
 
     for_each_bit(launch_.formula.outputs, [&](int output) {
@@ -90,13 +91,13 @@ class Worker {
     });
   }
 
-  FUSEDNLL_INLINE int32_t run_family(int64_t first, int count, CacheLines lines) {
+  FUSEDNLL_INLINE int32_t run_family(int64_t first, int count) {
     bool has_terms = false;
     for (int i = 0; i < launch_.formula.slots.parameters; ++i) {
       streams_.terms[i] = terms_[i].find(readers_[i], streams_.sources[i], first, count);
       has_terms |= streams_.terms[i].known != 0;
     }
-    streams_.ahead = lines;
+    streams_.ahead = ahead_.share_among(packs_in<T>(count));
     const TileResult result = (has_terms ? loops_.with_terms : loops_.plain)(launch_, streams_, count);
     if (launch_.outputs[kLoss].sum == Sum::kTotal) sums_[kLoss].add_to_total(result.loss);
     return result.error;

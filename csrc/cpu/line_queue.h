@@ -31,20 +31,21 @@ class LineQueue {
   CacheLines take(int packs) {
     if (next_ == count_) return {};
     const int wanted = for_each_pack_ * packs;
+    const Addresses offsets = __builtin_convertvector(lane_numbers<double>(), Addresses) * kCacheLine;
     int taken = 0;
-    while (taken < wanted && next_ < count_) {
-      Patch& patch = patches_[next_];
-      const int lines = smaller(patch.lines - patch.done, wanted - taken);
-      const char* first = patch.start + patch.done * kCacheLine;
-      // In whole vectors, whose surplus the next run overwrites.
-      const Addresses numbers = __builtin_convertvector(lane_numbers<double>(), Addresses);
-      for (int i = 0; i < lines; i += kLanes<int64_t>) {
-        store(lines_ + taken + i, (numbers + i) * kCacheLine + reinterpret_cast<int64_t>(first));
+    for (; next_ < count_; ++next_) {
+      Patch patch = patches_[next_];
+      while (patch.runs && taken < wanted) {
+        const int lines = smaller(patch.lines - patch.done, wanted - taken);
+        const int64_t first = reinterpret_cast<int64_t>(patch.start) + patch.done * kCacheLine;
+        // In whole vectors, whose surplus the next run overwrites.
+        for (int i = 0; i < lines; i += kLanes<int64_t>)
+          store(lines_ + taken + i, offsets + (first + i * kCacheLine));
+        taken += lines, patch.done += lines;
+        if (patch.done == patch.lines) patch.done = 0, patch.start += patch.run_step, --patch.runs;
       }
-      taken += lines, patch.done += lines;
-      if (patch.done < patch.lines) break;
-      patch.done = 0, patch.start += patch.run_step;
-      next_ += --patch.runs == 0;
+      patches_[next_] = patch;
+      if (patch.runs) break;
     }
     for (; taken < wanted; ++taken) lines_[taken] = lines_[0];
     return {lines_, for_each_pack_};

@@ -13,6 +13,7 @@ class RowRegisters {
       : batch(launch.grid.columns, launch.whole_rows->width),
         period(period_of(batch.width)),
         plan_(*launch.whole_rows),
+        position_(launch.formula.slots.position()),
         whole_tiles_(batch.length % kWidth<T> ? batch.length & -kTile : batch.length) {}
 
   void lay_out(Arena& arena) {
@@ -70,6 +71,7 @@ class RowRegisters {
   void read(int slot, const View& view, Rows rows, bool may_overrun) {
     const RowView& layout = plan_.sources[slot];
     switch (plan_.registers[slot].storage) {
+      case Storage::kUnused: return;
       case Storage::kNumber: {
         Tile<T> value;
         value.values[0] = view.value;
@@ -118,11 +120,14 @@ class RowRegisters {
           positions == kNoRegister ? Values<T>(0) : of_rows_[positions].template read<T>(row);
       select((position > 0) & (position < batch.length), position, 0).store(values + row);
     }
-    for (int row = 0; row < rows.count; ++row) {
-      const int index = values[row];
-      if (batch.width > 1) {
-        values[row] = buffer(source)[index * batch.width + row];
-      } else {
+    if (source == position_) return pad_rows(result, rows.count);
+    if (batch.width > 1) {
+      const T* const elements = buffer(source);
+      const int width = batch.width;
+      for (int row = 0; row < rows.count; ++row) values[row] = elements[int(values[row]) * width + row];
+    } else {
+      for (int row = 0; row < rows.count; ++row) {
+        const int index = values[row];
         T pack[kWidth<T>];
         tile(source, row, index & -kWidth<T>).template read<T>(0).store(pack);
         values[row] = pack[index % kWidth<T>];
@@ -145,6 +150,7 @@ class RowRegisters {
   T* buffer(int number) const { return static_cast<T*>(buffers_[number].start.data); }
 
   const WholeRows& plan_;
+  const int position_;     // That slot.
   const int whole_tiles_;  // The elements of a row before the tile, if any, that ends within a pack.
   Place buffers_[kMaxRowRegisters];
   Place places_[kMaxRowRegisters], tails_[kMaxRowRegisters];  // Of those elements, and of the rest.

@@ -19,7 +19,8 @@ class SourceReader {
     return {};
   }
 
-  FUSEDNLL_INLINE Stream read(int64_t first, int count, Extent next, PrefetchList& ahead) {
+  // A program reads `in_bursts`, one step at a time, which the processor does not foresee.
+  FUSEDNLL_INLINE Stream read(int64_t first, int count, Extent next, PrefetchList& ahead, bool in_bursts) {
     const View& view = *view_;
     phase = -1;
     if (view.axes[0].stride == 0 && view.locate(first).run >= count) return read_uniform(first);
@@ -29,7 +30,7 @@ class SourceReader {
     if (has_panel_) copy = panel_.find(view, first, count);
     if (copy && count % kWidth<T> == 0) return Stream::of(copy);
     if (const Stream stream = Stream::in_place<T>(view, first, count); stream.data) {
-      ahead.add_unless_streaming(view, next);
+      in_bursts ? ahead.add(view, next) : ahead.add_unless_streaming(view, next);
       return stream;
     }
 

@@ -17,6 +17,11 @@ template <class T>
 constexpr Ones<T> kOnes;
 
 template <class T>
+FUSEDNLL_INLINE int packs_in(int count) {
+  return (count - 1) / kWidth<T> + 1;
+}
+
+template <class T>
 class StepCall {
  public:
   void start(const Step& step, const Evaluation& launch, ZerosApart& zeros) {

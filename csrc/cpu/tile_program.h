@@ -12,32 +12,35 @@ class TileProgram {
  public:
   void start(const Launch& launch) {
     steps_ = launch.steps, wanted_ = launch.formula.outputs, slots_ = launch.formula.slots.count();
-    shared_count_ = 0, longest_ = 0;
+    shared_count_ = 0;
     for (int i = 0; i < steps_->count; ++i) {
       StepCall<T>& call = calls_[i];
       call.start(steps_->steps[i], launch, zeros_);
       if (call.is_family()) share_terms(i, launch);
-      if (cost(call) > cost(calls_[longest_])) longest_ = i;
     }
     assign_buffers();
+    choose_prefetchers();
   }
 
   // Takes the slots' `registers`, which `readers` gave, to `outputs`. Returns an `error_code`, or 0.
-  int32_t run(const SourceReader<T>* readers, int64_t first, int count, CacheLines ahead) {
+  int32_t run(const SourceReader<T>* readers, int64_t first, int count, PrefetchList& ahead) {
     for (int i = 0; i < shared_count_; ++i) {
       Shared& shared = shared_[i];
       const int slot = steps_->steps[shared.step].sources[shared.parameter];
       calls_[shared.step].set_terms(shared.parameter,
                                     shared.terms.find(readers[slot], registers[slot], first, count));
     }
+    CacheLines lines = ahead.share_among(packs_in<T>(count) * __builtin_popcountll(prefetchers_));
     int32_t error = 0;
     for (int i = 0; i < steps_->count; ++i) {
       StepCall<T>& call = calls_[i];
       bool is_uniform = true;
       call.for_each_source([&](int source) { is_uniform &= registers[source].is_uniform(); });
       call.for_each_result([&](int result) { registers[result] = destination(uses_[result], is_uniform); });
-      const int32_t own = call.run([&](int number) { return registers[number]; },
-                                   is_uniform ? kWidth<T> : count, i == longest_ ? ahead : CacheLines{});
+      const int32_t own =
+          call.run([&](int number) { return registers[number]; }, is_uniform ? kWidth<T> : count,
+                   prefetchers_ >> i & 1 ? lines : CacheLines{});
+      if (prefetchers_ >> i & 1) lines.next += packs_in<T>(count) * lines.for_each_pack;
       error = own > error ? own : error;
     }
     for_each_bit(wanted_, [&](int output) {
@@ -63,9 +66,13 @@ class TileProgram {
     SharedTerms<T> terms;
   };
 
-  // Only good enough to choose the step that hides the wait for memory best.
-  static int cost(const StepCall<T>& call) {
-    return call.is_family() ? __builtin_popcount(call.formula().outputs) : 0;
+  // Families take the longest, so they hide the wait for memory best.
+  void choose_prefetchers() {
+    prefetchers_ = 0;
+    for (int i = 0; i < steps_->count && __builtin_popcountll(prefetchers_) < kWidth<T>; ++i) {
+      prefetchers_ |= uint64_t(calls_[i].is_family()) << i;
+    }
+    if (!prefetchers_) prefetchers_ = 1;
   }
 
   void share_terms(int step, const Launch& launch) {
@@ -109,7 +116,7 @@ class TileProgram {
   const Steps* steps_;
   uint32_t wanted_;
   int slots_, shared_count_;
-  int longest_;  // The step that prefetches.
+  uint64_t prefetchers_;  // A bit for each step.
   Use uses_[kMaxRegisters];
   StepCall<T> calls_[kMaxSteps];
   ZerosApart zeros_;

@@ -114,10 +114,9 @@ class RowWorker {
       if (out.sum == Sum::kNone) lines_.add(plan_.outputs[output], rows, batch_.length);
     });
     for_each_bit(launch_.steps->reads, [&](int slot) {
-      const RowRegister& source = plan_.registers[slot];
-      if (source.varies_along && source.varies_across) lines_.add(plan_.sources[slot], next, batch_.length);
+      if (plan_.registers[slot].varies_across) lines_.add(plan_.sources[slot], next, batch_.length);
     });
-    lines_.share_among(int64_t(prefetchers_) * plan_.groups * (batch_.padded / kWidth<T>));
+    lines_.share_among(int64_t(prefetchers_) * plan_.groups * packs_in<T>(batch_.elements));
   }
 
   // A family would check the values that follow a row, under that row's mask.
@@ -172,8 +171,8 @@ class RowWorker {
           const int source = launch_.steps->steps[action.number].sources[state.terms[i].parameter()];
           state.terms[i].hand_to(state.call, find(source), first, count, is_first_batch_ && group == 0);
         }
-        return note(state.call.run(
-            find, count, state.prefetches ? lines_.take((count - 1) / kWidth<T> + 1) : CacheLines{}));
+        return note(
+            state.call.run(find, count, state.prefetches ? lines_.take(packs_in<T>(count)) : CacheLines{}));
       }
       case Kind::kPick: return;
       case Kind::kSum: return reduce<RowSums<T, false>>(action, state, group, first, count);

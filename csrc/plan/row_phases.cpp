@@ -24,6 +24,8 @@ class Planner {
       if (launch.formula.wants(output)) add_output(output);
     }
     put_in_order();
+    RowRegister& position = registers_[launch.formula.slots.position()];
+    if (!position.is_swept) position.storage = Storage::kUnused;  // A pick knows its own.
     assign_tiles();
   }
 
@@ -69,25 +71,26 @@ class Planner {
     add({kind, false, int16_t(number), int16_t(step.sources[0]), int16_t(step.results[0])});
   }
 
-  // A stage that is 0 at all positions but one, and is only summed along the row, need only run at that one.
+  // A stage that has a term at just one position, and is only summed along the row, need only run there. What
+  // it adds that term to is summed first.
   void narrow_to_one_position(Step& step) {
-    int only_at = kAnywhere;
-    Stages::visit(step.formula.family, [&](auto stage) { only_at = stage.kOnlyAt; });
+    int only_at = kAnywhere, added_to = -1;
+    Stages::visit(step.formula.family,
+                  [&](auto stage) { only_at = stage.kOnlyAt, added_to = stage.kAddedTo; });
     if (only_at == kAnywhere || !is_only_summed(step.results[0])) return;
-    const int16_t positions = only_at == kAtStart ? kNoRegister : step.sources[only_at];
-    if (positions != kNoRegister && registers_[positions].varies_along) return;
-    int32_t *const begin = step.sources, *const end = begin + step.formula.slots.parameters;
-    const auto varies = [&](int source) { return source != kNoRegister && registers_[source].varies_along; };
-    const auto is_computed = [&](int source) {
-      return varies(source) && source >= launch_.formula.slots.count();
+    const int inputs = step.formula.slots.parameters;
+    if (next_pick_ + inputs > kMaxRowRegisters) return;
+    const auto is_picked = [&](int i) {
+      return i != added_to && step.formula.has(i) && registers_[step.sources[i]].varies_along;
     };
-    if (std::any_of(begin, end, is_computed) ||
-        next_pick_ + std::count_if(begin, end, varies) > kMaxRowRegisters)
-      return;
-    for (int32_t* source = begin; source < end; ++source) {
-      if (!varies(*source)) continue;
-      add({Kind::kPick, false, positions, int16_t(*source), next_pick_});
-      *source = next_pick_++;
+    for (int i = 0; i < inputs; ++i) {  // Only the operands are at hand between the sweeps.
+      if (is_picked(i) && (i == only_at || step.sources[i] >= launch_.formula.slots.count())) return;
+    }
+    const int16_t positions = only_at == kAtStart ? kNoRegister : step.sources[only_at];
+    for (int i = 0; i < inputs; ++i) {
+      if (i != added_to && !is_picked(i)) continue;
+      add({i == added_to ? Kind::kSum : Kind::kPick, false, positions, int16_t(step.sources[i]), next_pick_});
+      step.sources[i] = next_pick_++;
     }
     is_row_sum_[step.results[0]] = true;
   }

@@ -8,14 +8,12 @@
 namespace fusednll {
 namespace {
 
-constexpr int64_t kLongestTransposed = 256;
-constexpr int64_t kBatchElements = 2048, kGroupedElements = 4096;  // A few buffers of this many stay in L1.
-constexpr int64_t kNarrowestTransposed = 16, kWidest = 256, kMostGroups = 16;
-// Rows that lie side by side are read in pieces of this many, if there are so many.
-constexpr int64_t kShortestPiece = 64;
-// The elements of one batch. Beyond the first size they do not stay in a cache, and beyond the second a batch
-// is too much to leave to one thread, unless there are many.
-constexpr int64_t kLargestBatch = 1 << 18, kLargestOfFew = 1 << 15, kManyBatches = 8;
+// Elements. A few buffers of the first size stay in L1, and of the second in L3.
+constexpr int64_t kSmallBatch = 4096, kLargestBatch = 1 << 18;
+// A larger batch is too much to leave to one thread, unless there are many.
+constexpr int64_t kLargestOfFew = 1 << 16, kManyBatches = 8;
+constexpr int64_t kLongestTurned = 256, kNarrowestTurned = 16, kWidest = 256, kMostGroups = 16;
+constexpr int64_t kShortestPiece = 8;  // Of rows that lie side by side in memory.
 
 int64_t power_of_two_above(int64_t n) { return int64_t(1) << log2_up(n); }
 int64_t power_of_two_below(int64_t n) { return power_of_two_above(n + 1) / 2; }
@@ -47,18 +45,22 @@ RowSchedule::RowSchedule(const Problem& problem, Tiling tiling)
 
 bool RowSchedule::choose_batches() {
   const int64_t neighbours = count(problem_, inside(problem_, problem_.along));
-  const int64_t fitting = power_of_two_below(kBatchElements / length_);
+  const int64_t fitting = kSmallBatch / length_;
+  const auto fits = [&](int64_t width) {
+    return width * length_ <= (rows_ >= kManyBatches * width ? kLargestBatch : kLargestOfFew);
+  };
   int64_t width = 1;
   if (neighbours > 1) {
-    width = std::clamp(fitting, std::min(power_of_two_above(neighbours), kShortestPiece), kWidest);
-    width = std::min(width, power_of_two_above(rows_));
-  } else if (length_ <= kLongestTransposed && rows_ > 1) {
-    width = std::max(std::min({fitting, kWidest, power_of_two_above(rows_)}), kNarrowestTransposed);
+    width = std::min({std::max(power_of_two_below(fitting), power_of_two_above(neighbours)), kWidest,
+                      power_of_two_above(rows_)});
+    while (width > kShortestPiece && !fits(width)) width /= 2;
+  } else if (length_ <= kLongestTurned && rows_ > 1) {
+    width = std::max(std::min({power_of_two_below(fitting), kWidest, power_of_two_above(rows_)}),
+                     kNarrowestTurned);
   }
   whole_.width = width;
-  whole_.groups =
-      width > 1 ? 1 : std::clamp(kGroupedElements / length_, int64_t(1), std::min(rows_, kMostGroups));
-  return width * length_ <= (rows_ >= kManyBatches * width ? kLargestBatch : kLargestOfFew);
+  whole_.groups = width > 1 ? 1 : std::clamp(fitting, int64_t(1), std::min(rows_, kMostGroups));
+  return fits(width);
 }
 
 Grid RowSchedule::cut() const {

@@ -67,6 +67,8 @@ struct once : Stage</*inputs=*/2, /*outputs=*/1> {
 
 struct added_once : Stage</*inputs=*/3, /*outputs=*/1> {
   static constexpr const char* kName = "added_once";
+  static constexpr int kOnlyAt = kAtStart;
+  static constexpr int kAddedTo = 2;
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {

@@ -103,6 +103,11 @@ def _stage(stage: Stage, outputs: list[Expression]) -> list[str]:
         *([f"enum Output {{ {output_names} }};"] if len(outputs) > 1 else []),
         f'static constexpr const char* kName = "{stage.name}";',
         *([] if stage.only_at is None else [f"static constexpr int kOnlyAt = {only_at};"]),
+        *(
+            [f"static constexpr int kAddedTo = {stage.inputs.index(stage.added_to)};"]
+            if stage.added_to
+            else []
+        ),
         "",
         "template <class V, class Detours>",
         "static FUSEDNLL_INLINE Yield<V, kOutputs> apply(",

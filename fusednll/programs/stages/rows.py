@@ -37,7 +37,7 @@ def once(position: Value, of_row: Value) -> Value:
     return select(position == 0, of_row, 0)
 
 
-@stage("elementwise")
+@stage("elementwise", only_at=0, added_to="own")
 def added_once(position: Value, of_row: Value, own: Value) -> Value:
     return select(position == 0, of_row + own, own)
 
