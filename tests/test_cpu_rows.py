@@ -195,3 +195,32 @@ def test_there_is_no_full_size_temporary(program, shape, dim):
     first.requires_grad_()
     peak = peak_bytes(lambda: torch.autograd.grad(loss(first, *others), first), first.device)
     assert first.nbytes <= peak <= first.nbytes * 1.05
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("base", [fn.Poisson, fn.NegativeBinomial])
+def test_an_element_has_the_same_bits_among_zeros_as_among_counts(base, dtype, masked):
+    """Among zeros, the other counts are taken apart. One mean is so large that it needs the careful loop."""
+    log_mean, second, gate = torch.randn(3, 2500).to(dtype)
+    log_mean[1500] = 85
+    y = torch.poisson(torch.full((2500,), 0.1)).to(dtype)
+    mask = torch.rand(2500) < 0.9 if masked else None
+
+    def among(target):
+        def loss(log_mean, second, gate):
+            counts = base(fn.Exp(log_mean), fn.Softplus(second))
+            return fn.nll(fn.ZeroInflated(counts, gate), target, mask, reduction="none")
+
+        return [x[::2] for x in loss_and_gradients(loss, log_mean, second, gate)]
+
+    crowded = y.clone()
+    crowded[1::2] = 3
+    assert_same_bits(among(y), among(crowded))
+
+
+def test_a_bad_count_among_zeros_is_named():
+    y = torch.zeros(2500)
+    y[1234] = -1
+    with pytest.raises(ValueError, match="target"):
+        fn.nll(fn.ZeroInflated(fn.NegativeBinomial(torch.rand(2500), 2.0), 0.0), y)
