@@ -4,9 +4,14 @@ import torch
 from torch import Tensor
 
 
+def is_same(first: torch.Size, second: torch.Size) -> bool:
+    """`==` compares sizes even if the ranks differ, and an export would then need those to stay unequal."""
+    return len(first) == len(second) and first == second
+
+
 def fits(shape: torch.Size, into: torch.Size) -> bool:
     """Whether `shape` broadcasts to `into` without changing it."""
-    if shape == into:
+    if is_same(shape, into):
         return True
     if len(shape) > len(into):
         return False

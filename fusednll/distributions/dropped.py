@@ -9,7 +9,7 @@ from torch.distributions import Distribution
 
 from fusednll.backends.reference import kept_elements
 from fusednll.core.arguments import require_tensor
-from fusednll.core.shapes import fits
+from fusednll.core.shapes import fits, is_same
 from fusednll.distributions.cleared import log_prob_with_clearing
 from fusednll.distributions.dropped_targets import harmless_target
 from fusednll.distributions.harmless import log_prob_if_harmless
@@ -23,7 +23,9 @@ def shape_and_kept(
     """Checks the shapes. Returns the unreduced loss's, and which elements are kept, or None for all."""
     require_tensor(target, "target")
     shape = loss_shape(distribution, target)
-    is_ready = mask is None or (type(mask) is Tensor and mask.dtype is torch.bool and mask.shape == shape)
+    is_ready = mask is None or (
+        type(mask) is Tensor and mask.dtype is torch.bool and is_same(mask.shape, shape)
+    )
     if is_ready and weight is None and not ignore_nan:
         return shape, mask
     check_mask_and_weight(mask, weight, shape)
@@ -32,13 +34,13 @@ def shape_and_kept(
         event_dims = list(range(-len(distribution.event_shape), 0))
         checked = target.detach().amax(event_dims) if event_dims else target  # One NaN drops its whole event.
     kept = kept_elements(checked, mask, weight)
-    return shape, kept if kept is None or kept.shape == shape else kept.expand(shape)
+    return shape, kept if kept is None or is_same(kept.shape, shape) else kept.expand(shape)
 
 
 def loss_shape(distribution: Distribution, target: Tensor) -> torch.Size:
     """As for the fused families, the target's or the batch's own shape, never a larger one."""
     batch_shape, event_shape = distribution.batch_shape, distribution.event_shape
-    if not event_shape and target.shape == batch_shape:
+    if not event_shape and is_same(target.shape, batch_shape):
         return batch_shape
     rank = target.ndim - len(event_shape)
     if rank >= 0 and target.shape[rank:] == event_shape:

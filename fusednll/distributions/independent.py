@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 from torch.distributions import Distribution
 
+from fusednll.core.shapes import is_same
 from fusednll.distributions.dropped import shape_and_kept
 from fusednll.distributions.stand_ins import padded
 from fusednll.distributions.unfused import computed, reduced
@@ -30,7 +31,7 @@ def loss_by_event(
     rank = len(event_shape) - len(base.event_shape)
     if rank == 0:
         return scalar_loss(base, target, mask, weight, options)
-    if target.shape != shape + event_shape:
+    if not is_same(target.shape, shape + event_shape):
         target = target.expand(shape + event_shape)
     event_dims, options = tuple(range(-rank, 0)), options._replace(ignore_nan=False)
     scalar_mask = None if kept is None else padded(kept, rank)

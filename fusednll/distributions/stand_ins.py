@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent, Transform, constraints, transform_to
 
-from fusednll.core.shapes import broadcasts, fits
+from fusednll.core.shapes import broadcasts, fits, is_same
 from fusednll.distributions.base import FusedDistribution, Likelihood, copied
 from fusednll.distributions.categorical import Categorical
 from fusednll.distributions.predictive import held_by
@@ -126,7 +126,7 @@ class Replacer:
         if is_declared:
             rank = value.ndim - constraint.event_dim
         else:
-            rank = used.ndim if value.shape[: used.ndim] == used.shape else value.ndim
+            rank = used.ndim if is_same(value.shape[: used.ndim], used.shape) else value.ndim
         shape = value.shape[:rank]
         # A tensor that every element shares can only be at fault if all of them are.
         if not fits(shape, used.shape) or not (is_known or rank):
@@ -214,7 +214,7 @@ def first_kept(values: Tensor, kept: Tensor) -> Tensor:
 
 def used_by(kept: Tensor, shape: torch.Size) -> Tensor:
     """Which entries of a tensor of that shape broadcast to a kept element."""
-    return kept if kept.shape == shape else kept.sum_to_size(shape) > 0
+    return kept if is_same(kept.shape, shape) else kept.sum_to_size(shape) > 0
 
 
 def innermost(distribution: Distribution) -> Distribution:

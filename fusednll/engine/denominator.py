@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fusednll.backends.reference import widest_dtype
 from fusednll.core.call import Call, Operands, by_name, fill_slots, spanning_tensors, with_views
-from fusednll.core.shapes import covering
+from fusednll.core.shapes import covering, is_same
 
 ComputeLoss: TypeAlias = Callable[[Call, Operands], Tensor]
 
@@ -37,14 +37,13 @@ def _total_weight(call: Call, operands: Operands, compute: ComputeLoss) -> Tenso
     """Reads only what decides it, once, however far that is broadcast."""
     named: dict[str, Any] = by_name(call, operands)
     every = [x.shape for x in spanning_tensors(call, operands)]
-    shape = covering(every) or torch.broadcast_shapes(
-        *every
-    )  # A mixture's loc may be (K,) and its target (N, 1).
+    # A mixture's loc may be (K,) and its target (N, 1).
+    shape = covering(every) or torch.broadcast_shapes(*every)
     mask, weight, device = named["mask"], named["weight"], named["target"].device
     target = named["target"].detach() if call.ignore_nan else None
     shapes = [x.shape for x in (target, mask, weight) if x is not None]
     repeats: Any = 1
-    if shape not in shapes:
+    if not any(is_same(own, shape) for own in shapes):
         for dim in call.dims or range(-len(shape), 0):
             if dim != call.event and all(len(own) < -dim or own[dim] == 1 for own in shapes):
                 repeats = repeats * shape[dim]

@@ -13,7 +13,7 @@ from torch import Tensor
 from fusednll import _native
 from fusednll.core import internals
 from fusednll.core.call import Call, Gradients, Operands, spanning_tensors, with_views
-from fusednll.core.shapes import covering
+from fusednll.core.shapes import covering, is_same
 from fusednll.engine.fallback import reference_gradients, reference_loss
 from fusednll.engine.operands import has_own_dispatch, savable
 from fusednll.engine.schema import decode
@@ -38,7 +38,7 @@ def _empty_loss(call: Call, operands: Operands, is_symbolic: bool = False) -> Te
     shape: Any = (not is_symbolic and covering(shapes)) or torch.broadcast_shapes(*shapes)
     if dims:
         shape = [shape[dim] for dim in range(-len(shape), 0) if dim not in dims]
-    elif like := [x for x in tensors if x.shape == shape]:
+    elif like := [x for x in tensors if is_same(x.shape, shape)]:
         return torch.empty_like(like[0], dtype=call.dtype)
     return tensors[0].new_empty(shape, dtype=call.dtype)
 

@@ -116,3 +116,24 @@ def test_a_jagged_mixtures_losses_are_jagged_and_its_rows_are_not():
     assert_close(JAGGED["mixture"](jagged(x)).log_prob(jagged(y)).values(), JAGGED["mixture"](x).log_prob(y))
     with pytest.raises(ValueError, match="ragged dimension"):
         fn.nll(fn.Poisson(fn.Softmax(jagged(x), 1)), jagged(x.abs()))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x, shared: fn.ZeroInflated(fn.NegativeBinomial(fn.Softmax(x), fn.Exp(shared)), x),
+        lambda x, shared: fn.Mixture(fn.Normal(x[..., None], fn.Exp(shared)), shared),
+        lambda x, shared: fn.Affine(torch.distributions.Cauchy(shared, 1.0, validate_args=False), x),
+        lambda x, shared: torch.distributions.Cauchy(shared, 1.0, validate_args=False),
+    ],
+    ids=["counts", "mixture", "in_parts", "unfused"],
+)
+def test_an_exported_batch_may_be_as_long_as_a_row(build):
+    class Loss(torch.nn.Module):
+        def forward(self, x, y):
+            return fn.nll(build(x, shared), y, mask=shared > 0)
+
+    shared, batch = torch.linspace(-1, 1, 5), {0: torch.export.Dim("batch", min=2)}
+    example, square = [(torch.randn(rows, 5), torch.rand(rows, 5)) for rows in (3, 5)]
+    exported = torch.export.export(Loss(), example, dynamic_shapes=[batch, batch]).module()
+    assert_close(exported(*square), Loss()(*square))
