@@ -24,7 +24,7 @@ def as_number(value: object, name: str, expected: str = "a real number") -> floa
 
 
 def rounded(number: float, dtype: torch.dtype) -> float:
-    """To the digits of a narrower floating-point type, by Veltkamp's splitting, which a compiler can trace."""
+    """To the digits of a narrower floating-point type, by Veltkamp's splitting, which compiles."""
     if dtype not in _FORMATS or not 0 < abs(number) < 1e200:
         return number
     digits, least_normal = _FORMATS[dtype]
