@@ -34,22 +34,21 @@ struct KnownStep {
   template <class Described, class R, class Detours>
   static __device__ __forceinline__ void run(Words words, R& registers, int32_t& error, Detours detours) {
     constexpr Step kOwn = kStep;
-    constexpr FormulaKind kFormula = Described::kKind.formula;
+    constexpr Slots kSlots = Described::kKind.formula.slots;
     constexpr bool kHasGuess = Described::kKind.has_guess();
     if constexpr (kOwn.kind == StepKind::kFamily) {
-      run_family<Code>(kOwn, {kFormula, kHasGuess, words}, registers, error, detours);
+      run_family<Code>(kOwn, {kSlots, kHasGuess, words}, registers, error, detours);
     } else {
-      run_stage<Code>(kOwn, {kFormula, kHasGuess, words}, registers, detours);
+      run_stage<Code>(kOwn, {kSlots, kHasGuess, words}, registers, detours);
     }
   }
 
   template <class Visitor>
   static __device__ __forceinline__ void for_each_result(Visitor visitor) {
     constexpr Step kOwn = kStep;
-    FUSEDNLL_UNROLL
-    for (const int32_t number : kOwn.results) {
-      if (number != kNoRegister) visitor(number);
-    }
+    for_each_number<Slots{kMaxParameters}.outputs()>([&](int i) {
+      if (kOwn.results[i] != kNoRegister) visitor(kOwn.results[i]);
+    });
   }
 };
 

@@ -30,8 +30,8 @@ template <class T>
 struct Source {
   T value = 1;
   bool is_linked = false;
-  T linked[2];  // By Term.
-  T lift = 1;   // What `value` was multiplied by, so that it fits.
+  T linked[2] = {};  // By Term.
+  T lift = 1;        // What `value` was multiplied by, so that it fits.
 };
 
 // One element's, by number. Every index is a constant, so only those in use become real registers.
@@ -47,79 +47,93 @@ struct Registers {
   }
 };
 
+// As an unrolled loop, but with constants from the start, which halves the time that a program takes to
+// compile.
+template <int... kNumbers, class Visitor>
+__device__ __forceinline__ void for_each_number(std::integer_sequence<int, kNumbers...>, Visitor visitor) {
+  (visitor(kNumbers), ...);
+}
+template <int kCount, class Visitor>
+__device__ __forceinline__ void for_each_number(Visitor visitor) {
+  for_each_number(std::make_integer_sequence<int, kCount>{}, visitor);
+}
+
+// Only a floor that is too small for the compute type needs its double.
 template <class T>
-__device__ __forceinline__ Formula read_formula(FormulaKind kind, Words words) {
-  Formula formula{kind};
-  FUSEDNLL_UNROLL
-  for (int i = 0; i < kind.slots.parameters; ++i) {
-    // Only a floor that is too small for the compute type needs its double.
-    formula.floors[i] =
-        kind.has_small_floor(i) ? words.number<double>(gpu::kFloors + i) : words.number<T>(gpu::kFloors + i);
-  }
-  FUSEDNLL_UNROLL
-  for (int i = 0; i < kMaxOptions; ++i) formula.options[i] = words.number<T>(gpu::kOptions + i);
+__device__ __forceinline__ double read_floor(Words words, int parameter, bool is_small) {
+  return is_small ? words.number<double>(gpu::kFloors + parameter)
+                  : words.number<T>(gpu::kFloors + parameter);
+}
+
+template <class T, int kParameters>
+__device__ __forceinline__ Formula read_formula(const Step& step, Words words) {
+  Formula formula{step.formula};
+  for_each_number<kParameters>(
+      [&](int i) { formula.floors[i] = read_floor<T>(words, step.floors[i], formula.has_small_floor(i)); });
+  for_each_number<kMaxOptions>([&](int i) { formula.options[i] = words.number<T>(gpu::kOptions + i); });
   return formula;
 }
 
 template <class T>
 __device__ __forceinline__ void apply_link(FormulaKind launch, Words words, int slot, Source<T>& source) {
   if (slot >= launch.slots.parameters) return;
-  const auto parameter =
-      link_parameter<Family<1>>(read_formula<T>(launch, words), slot, Scalar<T>(source.value), {});
+  Formula formula{launch};
+  formula.floors[slot] = read_floor<T>(words, slot, launch.has_small_floor(slot));
+  const auto parameter = link_parameter<Family<1>>(formula, slot, Scalar<T>(source.value), {});
   source.linked[kValue] = parameter.value.part[0], source.linked[kSlope] = parameter.slope.part[0];
   source.is_linked = true;
 }
 
 // What a step needs of its launch.
 struct Setting {
-  FormulaKind formula;
+  Slots slots;
   bool has_guess;
   Words words;
 };
 
 // Leaves an `error_code` in `error` if it finds one.
 template <class F, class R, class Detours>
-__device__ __forceinline__ void run_family(const Step& step, const Setting& launch, R& registers,
-                                           int32_t& error, Detours detours) {
+__device__ __forceinline__ void run_family(const Step& step, Setting launch, R& registers, int32_t& error,
+                                           Detours detours) {
   using T = typename R::Scalar;
   constexpr Slots kOwn{F::kParameters};
-  const Slots slots = launch.formula.slots;
-  Formula formula = step.formula_in(read_formula<T>(launch.formula, launch.words));
+  Formula formula = read_formula<T, F::kParameters>(step, launch.words);
   if (formula.family == gpu::kOwnFamily) formula.family = launch.words.words[gpu::kOwnFamilyNumber];
 
-  constexpr int kCount = kOwn.count();
-  T inputs[kCount];
-  FUSEDNLL_UNROLL
-  for (int slot = 0; slot < kCount; ++slot) inputs[slot] = registers.read(slots, step.sources[slot]);
-  if (formula.has(kOwn.denominator())) inputs[kOwn.weight()] *= registers.slots[slots.denominator()].lift;
+  T inputs[kOwn.count()], outputs[kOwn.outputs()];
+  for_each_number<kOwn.count()>(
+      [&](int slot) { inputs[slot] = registers.read(launch.slots, step.sources[slot]); });
+  if (formula.has(kOwn.denominator()))
+    inputs[kOwn.weight()] *= registers.slots[launch.slots.denominator()].lift;
   Memos<F, T> memos;
-  FUSEDNLL_UNROLL
-  for (int i = 0; i < F::kParameters; ++i) {
+  T linked[F::kParameters][2];
+  for_each_number<F::kParameters>([&](int i) {
     const int slot = step.sources[i];  // If it has a link here, that is the slot's.
-    if (slot != kNoRegister && slot < slots.parameters)
-      memos.of_parameter[i] = {registers.slots[slot].linked, registers.slots[slot].is_linked};
-  }
+    if (slot == kNoRegister || slot >= launch.slots.parameters) return;
+    linked[i][kValue] = registers.slots[slot].linked[kValue],
+    linked[i][kSlope] = registers.slots[slot].linked[kSlope];
+    memos.of_parameter[i] = {linked[i], registers.slots[slot].is_linked};
+  });
 
   evaluate_pack<F>(
       formula, Scalar<T>(step.is_outermost ? launch.words.number<T>(gpu::kGradientScale) : 1),
       [&](int slot) { return Scalar<T>(inputs[slot]); },
-      [&](int output, Scalar<T> value) { registers.results[step.results[output]] = value.part[0]; }, error,
-      memos, detours, /*upstream_may_be_zero=*/!launch.has_guess);
+      [&](int output, Scalar<T> value) { outputs[output] = value.part[0]; }, error, memos, detours,
+      /*upstream_may_be_zero=*/!launch.has_guess);
+  for_each_number<kOwn.outputs()>([&](int i) {
+    if (formula.wants(i)) registers.results[step.results[i]] = outputs[i];
+  });
 }
 
 template <class S, class R, class Detours>
-__device__ __forceinline__ void run_stage(const Step& step, const Setting& launch, R& registers,
-                                          Detours detours) {
+__device__ __forceinline__ void run_stage(const Step& step, Setting launch, R& registers, Detours detours) {
   using T = typename R::Scalar;
   Scalar<T> inputs[S::kInputs];
-  FUSEDNLL_UNROLL
-  for (int i = 0; i < S::kInputs; ++i) inputs[i] = registers.read(launch.formula.slots, step.sources[i]);
-  const auto yield =
-      S::apply(inputs, step.formula_in(read_formula<T>(launch.formula, launch.words)), detours);
-  FUSEDNLL_UNROLL
-  for (int i = 0; i < S::kOutputs; ++i) {
+  for_each_number<S::kInputs>([&](int i) { inputs[i] = registers.read(launch.slots, step.sources[i]); });
+  const auto yield = S::apply(inputs, read_formula<T, S::kInputs>(step, launch.words), detours);
+  for_each_number<S::kOutputs>([&](int i) {
     if (step.formula.wants(i)) registers.results[step.results[i]] = yield.output[i].part[0];
-  }
+  });
 }
 
 }  // namespace fusednll::cuda

@@ -70,7 +70,7 @@ const gpu::KernelPass *first_pass, *final_pass;
 
 template <class R, class Detours>
 int32_t run_steps(const Step* begin, const Step* end, Words words, R& registers, Detours detours) {
-  const Setting setting{kind->formula, kind->has_guess(), words};
+  const Setting setting{kind->formula.slots, kind->has_guess(), words};
   int32_t error = 0;
   for (const Step* step = begin; step < end; ++step) {
     if (step->kind == StepKind::kFamily) {
