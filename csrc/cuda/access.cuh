@@ -44,7 +44,10 @@ struct Arguments : Words {
       return row_start + first * step + further * step;
     } else if FUSEDNLL_KNOWN (access.column_axes == 1 && sizeof(Index) == 4) {
       const Index stride = (*this)[column_words(access)];
-      return advance(advance(row_start, first * stride, access.size), stride, further * access.size);
+      char* const start = advance(row_start, first * stride, access.size);
+      // No address has its top bit set. But a stride that ptxas knew all threads to share would cost three
+      // instructions.
+      return advance(start, stride + (reinterpret_cast<uint64_t>(start) >> 63), further * access.size);
     } else {
       return row_start +
              uint64_t(offset(column_words(access), access.column_axes, access.spacing, first + further)) *

@@ -58,6 +58,12 @@ __device__ __forceinline__ char* advance(char* base, uint32_t count, uint32_t by
   return base;
 }
 
+// The compiler then knows none of its bits.
+__device__ __forceinline__ uint32_t opaque(uint32_t x) {
+  asm("" : "+r"(x));
+  return x;
+}
+
 // Within an ulp. Subnormal arguments and results count as 0.
 __device__ __forceinline__ float rough_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));

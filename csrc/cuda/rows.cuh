@@ -47,7 +47,9 @@ class RowBlock {
 
   __device__ __forceinline__ Columns<Index, N> held_columns() const {
     const int piece = K::piece, stride = piece * K::row_threads, before_last = K::pack - piece;
-    const Index first = lane() * piece;
+    // If the compiler knew the lane to be small, it would OR each piece's place into it and work out every
+    // address anew.
+    const Index first = K::row_threads == 1 || K::across ? lane() * piece : opaque(lane() * piece);
     const bool has_last =
         before_last == 0 || first + before_last * K::row_threads < arguments_[gpu::kColumns];
     return {first, static_cast<Index>(stride), piece, has_last ? K::pack : before_last, true};
