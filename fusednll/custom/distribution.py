@@ -6,14 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, NoReturn, overload
 
+import torch
 from torch import Tensor
 from torch.distributions import constraints
 from torch.distributions.constraints import Constraint
 
 from fusednll import _native
+from fusednll.core.arguments import rounded
 from fusednll.custom.domains import interval_of, require_link_within
-from fusednll.custom.source import Source
+from fusednll.custom.source import Declared, Source
 from fusednll.distributions.base import FusedDistribution
+from fusednll.distributions.fusion import Fusion, is_double
+from fusednll.engine.weighted import Options
 from fusednll.families import Interval
 from fusednll.laws.law import Law
 from fusednll.parameters import Parameter
@@ -51,7 +55,21 @@ class OwnDistribution(FusedDistribution, only_a_base=True):
 
     @property
     def family(self) -> str:  # type: ignore[override]
-        return type(self)._source.name
+        """For what it declares. A loss takes the family of its own type, from `fusion`."""
+        return type(self)._source.in_double
+
+    def fusion(self, target: Tensor) -> Fusion:
+        """Numbers are rounded as the function's own are, so a target that was clamped to one equals it."""
+        source, raws = type(self)._source, self.raws
+        if any(map(is_double, (*raws, target))):
+            return Fusion(source.in_double, raws, self.links, self.floors, self._softmaxes)
+        raws = tuple([rounded(x, torch.float32) if type(x) is float else x for x in raws])
+        return Fusion(source.in_single, raws, self.links, self.floors, self._softmaxes)
+
+    def compute_loss(
+        self, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
+    ) -> Tensor:
+        return self.fusion(target).loss(target, mask, weight, options)
 
     def _names(self) -> tuple[str, ...]:
         return self._arguments
@@ -97,6 +115,7 @@ def family(function: Callable[..., Tensor] | None = None, /, **domains: Constrai
     slots = dict(zip([*_slot_names(parameters), "target"], intervals, strict=True))
     # Counts that start at 1 are like a density to ZeroInflated: they never see a 0.
     counts = declared[target].is_discrete and not intervals[-1].excludes(0)
+    flags = tuple([i for i, x in enumerate(declared.values()) if type(x) is type(constraints.boolean)])
 
     attributes = {
         name: property(lambda self, slot=slot: self._parameter(slot), doc="With its link applied.")  # type: ignore[misc]
@@ -115,7 +134,7 @@ def family(function: Callable[..., Tensor] | None = None, /, **domains: Constrai
             "formula": staticmethod(function),
             "arg_constraints": {name: declared[name] for name in parameters},
             "support": declared[target],
-            "_source": Source(function, title, slots, counts),
+            "_source": Source(Declared(function, title, slots, counts, flags)),
             "_arguments": tuple(parameters),
             "_narrow": tuple((i, x) for i, x in enumerate(intervals[:-1]) if x.low > 0 or x.high < math.inf),
         },

@@ -38,7 +38,10 @@ def define(text: str) -> str:
     stand_ins = {each: domain.stand_in for each, domain in domains.items()}
     _native.define_family(name, len(parameters))
     FORMULAS[name] = reference
-    _defined[name] = Family(name, formula, parameters, bounds, stand_ins, counts=counts, definition=text)
+    # The function decides what an infinity or a NaN gives: it may be a missing bound, on an untaken side.
+    _defined[name] = Family(
+        name, formula, parameters, bounds, stand_ins, finite_inputs=False, counts=counts, definition=text
+    )
     return name
 
 

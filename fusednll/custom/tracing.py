@@ -2,7 +2,7 @@
 
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from fusednll.core.arguments import rounded
 from fusednll.core.internals import PlainDispatchMode
 from fusednll.custom.graph import Node, Term, ordered
 from fusednll.custom.operators import OPERATORS, Unsupported, as_condition, as_number
@@ -25,8 +26,16 @@ _UNKNOWN = "which is not among the elementwise operations that it may use"
 _GIVING_VALUES = ("_local_scalar_dense", "is_nonzero", "equal", "allclose")
 
 
-def trace(function: Callable[..., object], inputs: int, shape: tuple[int, ...]) -> Term:
+def trace(
+    function: Callable[..., object],
+    inputs: int,
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    bools: Container[int],
+) -> Term:
     """The function's result, from as many input nodes. Raises `Unsupported` for what the graph cannot hold.
+
+    Its arguments have that shape and dtype, but those in the slots `bools` are bool.
 
     It runs on a thread of its own, which has none of the caller's state: torch may be compiling, exporting,
     transforming, casting or in inference mode there.
@@ -35,7 +44,7 @@ def trace(function: Callable[..., object], inputs: int, shape: tuple[int, ...]) 
 
     def run() -> None:
         try:
-            outcome.set_result(_record(function, inputs, shape))
+            outcome.set_result(_record(function, inputs, _Recorder(shape, dtype), bools))
         except BaseException as error:
             outcome.set_exception(error)
 
@@ -45,11 +54,17 @@ def trace(function: Callable[..., object], inputs: int, shape: tuple[int, ...]) 
     return outcome.result()
 
 
-def _record(function: Callable[..., object], inputs: int, shape: tuple[int, ...]) -> Term:
-    recorder = _Recorder(shape)
-    arguments = [torch.full(shape, 0.5, dtype=torch.float64, device="cpu") for _ in range(inputs)]
-    for slot, x in enumerate(arguments):
-        recorder.note(x, _Memory(Node("input", slot=slot)))
+def _record(
+    function: Callable[..., object], inputs: int, recorder: "_Recorder", bools: Container[int]
+) -> Term:
+    arguments = []
+    for slot in range(inputs):
+        x, node = (
+            torch.full(recorder.shape, 0.5, dtype=recorder.dtype, device="cpu"),
+            Node("input", slot=slot),
+        )
+        arguments.append(x.bool() if slot in bools else x)
+        recorder.note(arguments[-1], _Memory(as_condition(node) if slot in bools else node))
     with recorder, _Namer(recorder):
         result = function(*arguments)
     if not isinstance(result, Tensor) or not result.is_floating_point():
@@ -71,9 +86,9 @@ class _Memory:
 
 
 class _Recorder(PlainDispatchMode):
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: torch.dtype) -> None:
         super().__init__()
-        self.shape = shape
+        self.shape, self.dtype = shape, dtype
         self.called = ""  # The function of torch's that is under way.
         self.refusals: dict[Node, Unsupported] = {}  # For nodes that the result must not depend on.
         self._known: dict[int, tuple[Tensor, _Memory]] = {}  # A tensor that is kept keeps its id.
@@ -87,18 +102,18 @@ class _Recorder(PlainDispatchMode):
         return self._known[id(x)][1]
 
     def term(self, x: Any) -> Any:
-        """Of an operator's argument."""
+        """Of an operator's argument. A number is rounded, so that the reference sees the kernels' own."""
         if isinstance(x, list | tuple):
             return [self.term(each) for each in x]
         if not isinstance(x, Tensor):
-            return float(x) if isinstance(x, int | float) else x
+            return rounded(float(x), self.dtype) if isinstance(x, int | float) else x
         if (term := self.memory(x).term) is not None:
             return as_number(term)
         if x.numel() != 1 and not (x.shape == self.shape and x.isclose(x.flatten()[0], 0, 0, True).all()):
             raise Unsupported(
                 f"a constant of shape {tuple(x.shape)}, where only a single number has a meaning"
             )
-        return float(x.flatten()[0])
+        return self.term(x.flatten()[0].item())
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = operator.overloadpacket.__name__, kwargs or {}
@@ -181,6 +196,8 @@ class _Recorder(PlainDispatchMode):
         if name in _VIEWS or (name.startswith("bitwise") and dtype is not torch.bool):
             raise self._refusal(name, "on the bits of a number")
         is_exact = dtype in (torch.int32, torch.int64) and not any(x.is_floating_point() for x in sources)
+        if dtype is torch.float64 and self.dtype is not dtype:
+            raise self._refusal(name, "to get torch.float64. It is computed in that only if an input has it")
         if dtype not in (torch.bool, torch.float32, torch.float64) and not is_exact:
             raise self._refusal(name, f"to get {dtype}")
 

@@ -156,6 +156,58 @@ def test_domains_are_checked_where_an_element_is_kept(backend, slot, value, mess
     assert [x.tolist() for x in gradients] == [[x, x, x, 0, x] for x in (1, 1, -1)]
 
 
+@fn.family(rate=constraints.positive, y=constraints.interval(0, math.pi))
+def Survival(rate, end, y):
+    """In float32, 0.7 rounds down, and 0.1 and pi round up."""
+    seen = (y < end) & (y > 0.1) & (y.clamp(max=0.1) >= 0.1)
+    return torch.where(seen, rate * y - rate.log(), rate * torch.where(y > 0.1, end, 0.0))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_target_that_was_clamped_to_a_number_equals_it(backend, dtype):
+    y = torch.tensor([0.1, 0.5, 0.7, math.pi], dtype=dtype, device=backend.device)
+    for rate in (2.0, torch.full_like(y, 2, dtype=torch.float32)):
+        for distribution in (Survival(rate, 0.7), fn.Affine(Survival(rate, 0.7))):
+            found = fn.nll(distribution, y, reduction="none")
+            assert found.tolist() == pytest.approx([0, 1 - math.log(2), 1.4, 1.4])
+
+
+def test_an_input_may_be_infinite_or_nan_on_an_untaken_side(backend):
+    inputs = [2.0, 2, 2, 2], [math.inf, math.nan, 1, math.inf], [1.0, 0, 2, 3]
+    found = loss_and_gradients(
+        lambda rate, end, y: fn.nll(Survival(rate, end), y, reduction="sum"),
+        *[torch.tensor(x, device=backend.device) for x in inputs],
+        upstream=1,
+    )
+    assert found[0].item() == pytest.approx(10 - 2 * math.log(2))
+    assert [x.tolist() for x in found[1:]] == [[0.5, 0, 1, 2.5], [0, 0, 2, 0], [2, 0, 0, 2]]
+    taken = torch.tensor([math.inf, math.nan], device=backend.device)
+    assert not fn.nll(Survival(taken, 2.0), torch.ones_like(taken), reduction="none").isfinite().any()
+
+
+def test_finfo_is_that_of_the_compute_type(backend):
+    """Torch clamps a probability to 1 - eps, and float64's is 1 in float32."""
+    Coin = fn.family(lambda p, y: -D.Bernoulli(p).log_prob(y))
+    for dtype in (torch.float32, torch.float64):
+        p, y = torch.tensor([[1, 1, 0, 0], [1, 0, 1, 0]], dtype=dtype, device=backend.device)
+        torch.testing.assert_close(fn.nll(Coin(p), y, reduction="none"), Coin.formula(p, y))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, event, y: a * y - (1 - (1 - event)) * a.log(),
+        lambda a, event, y: a * y - torch.where(event, a.log(), 0),
+        lambda a, event, y: a * y - a.log().masked_fill(~event, 0),
+    ],
+)
+def test_a_boolean_input_serves_as_a_number_or_a_condition(function):
+    Flagged = fn.family(function, event=constraints.boolean)
+    with fn.backend("reference"):
+        found = Flagged(2.0, torch.tensor([True, False])).log_prob(torch.ones(2))
+    assert found.tolist() == pytest.approx([math.log(2) - 2, -2])
+
+
 def test_numbers_and_links_must_keep_to_the_domain():
     raw = torch.zeros(3)
     with pytest.raises(ValueError, match=r"ξ must be in \[2, inf\], but is 1.0"):
