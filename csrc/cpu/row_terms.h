@@ -3,7 +3,7 @@
 
 #include "core/memo.h"
 #include "core/row_launch.h"
-#include "cpu/arena.h"
+#include "cpu/kept_link.h"
 #include "cpu/step_call.h"
 
 namespace fusednll::FUSEDNLL_ISA {
@@ -33,8 +33,7 @@ class RowTerms {
   int parameter() const { return parameter_; }
 
  private:
-  // A Memo has room for a few tiles, so a long row takes several.
-  static constexpr int kSpan = Memo<T>::kPitch / kTile * kTile, kTableSize = kTermCount * Memo<T>::kPitch;
+  static constexpr int kSpan = kMemoSpan<T>, kTableSize = kTermCount * Memo<T>::kPitch;
 
   int parameter_;
   bool is_per_column_, is_per_row_;

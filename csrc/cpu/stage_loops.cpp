@@ -1,5 +1,5 @@
 // The loop that takes one tile through a stage. Compiled once for each instruction set.
-#include "cpu/formula_loop.h"
+#include "cpu/kept_link.h"
 #include "stages/all.h"
 
 namespace fusednll::FUSEDNLL_ISA {
@@ -17,7 +17,15 @@ FUSEDNLL_INLINE int64_t advance(const Formula formula, const TileStreams streams
     FUSEDNLL_UNROLL
     for (int input = 0; input < S::kInputs; ++input) inputs[input] = streams.sources[input].read<T>(i);
     Detours detours;
-    const Yield<V, S::kOutputs> yield = S::apply(inputs, formula, detours);
+    Yield<V, S::kOutputs> yield;
+    if constexpr (S::kTakesMemo) {
+      T* const kept = static_cast<T*>(streams.terms[0].values);
+      uint32_t recorded = 0;
+      yield = kept ? S::apply(inputs, formula, detours, {kept + i, 0, &recorded})
+                   : S::apply(inputs, formula, detours);
+    } else {
+      yield = S::apply(inputs, formula, detours);
+    }
     if (FUSEDNLL_RARELY(detours.missed_one())) break;
     FUSEDNLL_UNROLL
     for (int output = 0; output < S::kOutputs; ++output) {
@@ -40,7 +48,7 @@ TileResult stage_tile(const Evaluation& evaluation, const TileStreams& streams, 
   Formula formula = evaluation.formula;
   bool is_usual = std::is_same_v<T, float> && !std::exchange(formula.small_floors, 0);
   TileStreams settled{};
-  settled.ahead = streams.ahead;
+  settled.ahead = streams.ahead, settled.terms[0] = streams.terms[0];
   FUSEDNLL_UNROLL
   for (int input = 0; input < S::kInputs; ++input) {
     is_usual &= streams.sources[input].kind <= Stream::Kind::kUniform;
@@ -58,6 +66,12 @@ TileResult stage_tile(const Evaluation& evaluation, const TileStreams& streams, 
 }
 
 }  // namespace
+
+bool keeps_link(const Step& stage) {
+  bool takes_memo = false;
+  Stages::visit(stage.formula.family, [&](auto each) { takes_memo = each.kTakesMemo; });
+  return takes_memo && stage.formula.links[0] != Link::kIdentity;
+}
 
 template <class T>
 TileFunction find_stage_loop(const Formula& formula) {

@@ -31,7 +31,8 @@ class StepCall {
     if (is_family()) {
       loops_ = find_loops<T>(evaluation_);
     } else {
-      loops_ = {find_stage_loop<T>(formula())};
+      const TileFunction loop = find_stage_loop<T>(formula());
+      loops_ = {loop, loop};
     }
     for (int slot = 0; slot < formula().slots.count(); ++slot) {
       streams_.sources[slot] = Stream::uniform(const_cast<T*>(kOnes<T>.values));

@@ -32,6 +32,7 @@ class RowWorker {
         if (action.kind == Kind::kColumnSum) columns_[action.number] = arena.take<double>(batch_.pitch);
       }
     }
+    for_each_swept_step([&](int i) { lay_out_link(i, arena); });
   }
 
   // The thread's blocks go on to `last_row`.
@@ -63,6 +64,8 @@ class RowWorker {
     bool prefetches;
     int term_count;
     RowTerms<T> terms[kMaxParameters];
+    int linked;  // The parameter that `link` is for, or -1.
+    KeptLink<T> link;
     T* sums;
   };
 
@@ -88,13 +91,28 @@ class RowWorker {
 
   void lay_out_terms(const RowAction& action, State& state, Arena& arena) {
     const Step& step = launch_.steps->steps[action.number];
-    state.term_count = 0;
+    state.term_count = 0, state.linked = -1;
     for (int i = 0; state.call.is_family() && action.repeats && i < step.formula.slots.parameters; ++i) {
       if (!step.formula.has(i)) continue;
       const RowRegister& source = plan_.registers[step.sources[i]];
       if (source.varies_along && source.varies_across) continue;
       state.terms[state.term_count++].start(i, source, batch_.elements, arena);
     }
+  }
+
+  void lay_out_link(int keeper, Arena& arena) {
+    const Step& stage = launch_.steps->steps[plan_.actions[keeper].number];
+    if (states_[keeper].call.is_family() || !keeps_link(stage) || !stage.formula.has(0)) return;
+    const RowRegister& source = plan_.registers[stage.sources[0]];
+    if (!source.varies_along || !source.varies_across) return;
+    for_each_swept_step([&](int i) {
+      State &first = states_[keeper], &later = states_[i];
+      if (i < keeper || !later.call.is_family() || later.linked >= 0) return;
+      later.linked = parameter_sharing_link(stage, launch_.steps->steps[plan_.actions[i].number]);
+      if (later.linked < 0) return;
+      if (std::exchange(first.linked, 0) < 0) first.link.start(plan_.groups, batch_.elements, arena);
+      later.link = first.link;
+    });
   }
 
   // Families take the longest, so where a sweep has some, stages are left alone.
@@ -167,6 +185,7 @@ class RowWorker {
                           FUSEDNLL_INLINE_LAMBDA { return registers_.tile(number, group, first); };
     switch (action.kind) {
       case Kind::kStep: {
+        if (state.linked >= 0) state.call.set_terms(state.linked, state.link.terms(group, first));
         for (int i = 0; i < state.term_count; ++i) {
           const int source = launch_.steps->steps[action.number].sources[state.terms[i].parameter()];
           state.terms[i].hand_to(state.call, find(source), first, count, is_first_batch_ && group == 0);

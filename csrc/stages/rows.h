@@ -208,10 +208,12 @@ struct class_gradient : Stage</*inputs=*/5, /*outputs=*/1> {
 struct peak_rate : Stage</*inputs=*/1, /*outputs=*/2> {
   enum Output { kInverse, kLogPeak };
   static constexpr const char* kName = "peak_rate";
+  static constexpr bool kTakesMemo = true;
 
   template <class V, class Detours>
-  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const auto peak = link_parameter<Stage>(formula, 0, inputs[0], {});
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
+                                                  Memo<typename V::Scalar> memo = {}) {
+    const auto peak = link_parameter<Stage>(formula, 0, inputs[0], memo);
     V inverse{};
     if (formula.wants(Output::kInverse)) {
       const auto is_empty = peak.log() == -INFINITY;
@@ -225,10 +227,12 @@ struct peak_rate : Stage</*inputs=*/1, /*outputs=*/2> {
 // Over the row's largest.
 struct relative_rate : Stage</*inputs=*/3, /*outputs=*/1> {
   static constexpr const char* kName = "relative_rate";
+  static constexpr bool kTakesMemo = true;
 
   template <class V, class Detours>
-  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const auto rate = link_parameter<Stage>(formula, 0, inputs[0], {});
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
+                                                  Memo<typename V::Scalar> memo = {}) {
+    const auto rate = link_parameter<Stage>(formula, 0, inputs[0], memo);
     const V inverse = inputs[1];
     const V log_peak = inputs[2];
     V product_of_value_rate = rate.value * inverse;
@@ -245,10 +249,12 @@ struct relative_rate : Stage</*inputs=*/3, /*outputs=*/1> {
 struct profile_totals : Stage</*inputs=*/5, /*outputs=*/5> {
   enum Output { kTotal, kLogTotal, kLogRelativeTotal, kExposure, kPull };
   static constexpr const char* kName = "profile_totals";
+  static constexpr bool kTakesMemo = true;
 
   template <class V, class Detours>
-  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const auto total_weight = link_parameter<Stage>(formula, 0, inputs[0], {});
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
+                                                  Memo<typename V::Scalar> memo = {}) {
+    const auto total_weight = link_parameter<Stage>(formula, 0, inputs[0], memo);
     const V inverse = inputs[1];
     const V log_peak = inputs[2];
     const V relative_total = inputs[3];

@@ -12,10 +12,12 @@ namespace fusednll::stages {
 // (y - loc) / scale. It is NaN where a raw value is not finite, though the quotient might be.
 struct standardised : Stage</*inputs=*/3, /*outputs=*/1> {
   static constexpr const char* kName = "standardised";
+  static constexpr bool kTakesMemo = true;
 
   template <class V, class Detours>
-  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const auto loc = link_parameter<Stage>(formula, 0, inputs[0], {});
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
+                                                  Memo<typename V::Scalar> memo = {}) {
+    const auto loc = link_parameter<Stage>(formula, 0, inputs[0], memo);
     const auto scale = link_parameter<Stage>(formula, 1, inputs[1], {});
     const V y = inputs[2];
     const V usual = (y - loc.value) / scale.value;
@@ -31,10 +33,12 @@ struct standardised : Stage</*inputs=*/3, /*outputs=*/1> {
 // A negative scale swaps the tails.
 struct turned_side : Stage</*inputs=*/2, /*outputs=*/1> {
   static constexpr const char* kName = "turned_side";
+  static constexpr bool kTakesMemo = true;
 
   template <class V, class Detours>
-  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const auto scale = link_parameter<Stage>(formula, 0, inputs[0], {});
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
+                                                  Memo<typename V::Scalar> memo = {}) {
+    const auto scale = link_parameter<Stage>(formula, 0, inputs[0], memo);
     const V side = inputs[1];
     return {select(scale.value < 0, -side, side)};
   }
@@ -55,10 +59,12 @@ struct past_hurdle : Stage</*inputs=*/2, /*outputs=*/1> {
 // The mask of a censored base, which gives 0 where that is a bound.
 struct past_hurdle_or_bound : Stage</*inputs=*/4, /*outputs=*/1> {
   static constexpr const char* kName = "past_hurdle_or_bound";
+  static constexpr bool kTakesMemo = true;
 
   template <class V, class Detours>
-  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const auto lower = link_parameter<Stage>(formula, 0, inputs[0], {});
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
+                                                  Memo<typename V::Scalar> memo = {}) {
+    const auto lower = link_parameter<Stage>(formula, 0, inputs[0], memo);
     const auto upper = link_parameter<Stage>(formula, 1, inputs[1], {});
     const V kept = inputs[2];
     const V y = inputs[3];
@@ -81,10 +87,12 @@ struct impossible_unless : Stage</*inputs=*/2, /*outputs=*/1> {
 struct censoring : Stage</*inputs=*/4, /*outputs=*/5> {
   enum Output { kSeen, kHidden, kSide, kBound, kWidth };
   static constexpr const char* kName = "censoring";
+  static constexpr bool kTakesMemo = true;
 
   template <class V, class Detours>
-  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const auto lower = link_parameter<Stage>(formula, 0, inputs[0], {});
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
+                                                  Memo<typename V::Scalar> memo = {}) {
+    const auto lower = link_parameter<Stage>(formula, 0, inputs[0], memo);
     const auto upper = link_parameter<Stage>(formula, 1, inputs[1], {});
     const V kept = inputs[2];
     const V y = inputs[3];
@@ -117,10 +125,12 @@ struct censoring : Stage</*inputs=*/4, /*outputs=*/5> {
 struct bound_gradients : Stage</*inputs=*/5, /*outputs=*/2> {
   enum Output { kLowerGradient, kUpperGradient };
   static constexpr const char* kName = "bound_gradients";
+  static constexpr bool kTakesMemo = true;
 
   template <class V, class Detours>
-  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const auto lower = link_parameter<Stage>(formula, 0, inputs[0], {});
+  static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
+                                                  Memo<typename V::Scalar> memo = {}) {
+    const auto lower = link_parameter<Stage>(formula, 0, inputs[0], memo);
     const auto upper = link_parameter<Stage>(formula, 1, inputs[1], {});
     const V side = inputs[2];
     const V share = inputs[3];

@@ -96,6 +96,8 @@ def _stage(stage: Stage, outputs: list[Expression]) -> list[str]:
     body = Body(writer, {}).lines(outputs)
     linked = {node.detail.slot for node in reachable(outputs) if node.operation == "member"}
     output_names = ", ".join(map(enumerator, stage.outputs))
+    memo = ", Memo<typename V::Scalar> memo = {}" if 0 in linked else ""
+    memos = ["memo", *["{}"] * len(stage.inputs)]
     only_at = stage.inputs.index(stage.only_at) if stage.only_at else "kAtStart"
     return [
         *comment_lines(inspect.getdoc(stage.formula)),
@@ -108,12 +110,13 @@ def _stage(stage: Stage, outputs: list[Expression]) -> list[str]:
             if stage.added_to
             else []
         ),
+        *(["static constexpr bool kTakesMemo = true;"] if memo else []),
         "",
         "template <class V, class Detours>",
         "static FUSEDNLL_INLINE Yield<V, kOutputs> apply(",
-        "const V* inputs, const Formula& formula, Detours& detours) {",
+        f"const V* inputs, const Formula& formula, Detours& detours{memo}) {{",
         *[
-            f"const auto {name} = link_parameter<Stage>(formula, {slot}, inputs[{slot}], {{}});"
+            f"const auto {name} = link_parameter<Stage>(formula, {slot}, inputs[{slot}], {memos[slot]});"
             if slot in linked
             else f"const V {name} = inputs[{slot}];"
             for slot, name in enumerate(stage.inputs)
