@@ -125,6 +125,19 @@ def test_a_recheck_redoes_the_statistics_of_every_block_if_one_row_differs(cuda)
     assert_near(found, on_reference(shares(-1, dim=-1), *inputs, upstream=upstream))
 
 
+@pytest.mark.parametrize(("shape", "along", "dim"), [((3000, 12), 0, -1), ((12, 3000), -1, 0)], ids=str)
+def test_a_recheck_redoes_a_whole_softmax_if_the_upstream_gradient_differs_along_it(cuda, shape, along, dim):
+    def loss(h, y):
+        return fn.nll(fn.Poisson(fn.Softmax(h, along)), y, dim=dim, reduction="sum")
+
+    inputs = real(cuda, *shape), counts(cuda, *shape)
+    upstream = torch.ones(shape[along])
+    upstream[-1] = 100
+    with cuda.passes(1):
+        found = loss_and_gradients(loss, *inputs, upstream=upstream)
+    assert_near(found, on_reference(loss, *inputs, upstream=upstream))
+
+
 @pytest.mark.parametrize("components", [5, 12])
 @pytest.mark.parametrize("head", ["chunked", "interleaved", "shared"])
 def test_mixtures_from_heads(cuda, head, components):

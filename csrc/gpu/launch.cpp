@@ -166,6 +166,8 @@ void Launches::add_recheck(const Matrix& matrix, const Blocks& blocks, Launch& l
                                                                        : 0;
   // Any block of a later launch may need a statistic.
   if (launch.partials || launch.finds_statistics()) own = 0;
+  // A softmax's gradient depends on the upstream values all along it, which may be other blocks'.
+  if (kept & problem_.along) own = 0;
 
   // Enough thread blocks to recompute at a fair speed, but not so many that reading the upstream values
   // shows.
