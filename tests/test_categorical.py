@@ -114,3 +114,9 @@ def test_categorical_gives_no_plausible_loss_for_a_kept_non_class():
         fn.nll(distribution, torch.tensor([0, -100, 1]))
     with pytest.raises(IndexError, match="Target 4"):
         fn.nll(distribution, torch.tensor([0, 4, 1]))
+
+
+def test_a_nan_logit_leaves_no_plausible_gradient(backend):
+    logits = torch.tensor([[0.0, 1.0, torch.nan], [0.0, 1.0, 2.0]], device=backend.device, requires_grad=True)
+    fn.nll(fn.Categorical(logits=logits), torch.tensor([1, 1], device=backend.device)).backward()
+    assert logits.grad[0].isnan().any() and logits.grad[1].isfinite().all()

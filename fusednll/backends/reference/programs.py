@@ -189,7 +189,8 @@ def _categorical(
     is_beyond = (y.detach().floor() > classes).all(dim, keepdim=True)
     room = y.detach() * 0 - is_beyond.to(y.dtype)
     validity = _validity("class_index", composer.call.reports, room=room, target=y.detach())
-    validity = torch.where(is_chosen.any(dim, keepdim=True), validity + y * 0, math.nan)
+    has_loss = (is_chosen & ~log_shares.isnan()).any(dim, keepdim=True)
+    validity = torch.where(has_loss, validity + y * 0, math.nan)
     return -torch.where(is_chosen, log_shares, 0).sum(dim, keepdim=True) * validity
 
 
