@@ -2,6 +2,7 @@
 
 from fusednll.backends.errors import check_errors
 from fusednll.backends.selection import backend
+from fusednll.core import threads  # noqa: F401  # Unfused losses use them too, and open no backend.
 from fusednll.custom.distribution import family
 from fusednll.distributions.categorical import Categorical
 from fusednll.distributions.censored import Censored

@@ -63,9 +63,9 @@ torch.set_num_threads(2)
 x = torch.rand(1 << 18).exp()
 before = state()
 import fusednll as fn
+assert os.path.realpath(fn.core.threads.OPENMP_RUNTIME) in before[0]
 fn.poisson_nll_loss(x, x)
 assert state() == before, (before, state())
-assert os.path.realpath(fn.backends.cpu.openmp_runtime) in before[0]
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr

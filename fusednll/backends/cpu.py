@@ -5,7 +5,6 @@ import os
 import torch
 
 from fusednll import _native
-from fusednll.core import internals
 from fusednll.custom import cpu_loops
 
 
@@ -19,8 +18,6 @@ def _choose_instruction_set() -> int:
 
 
 instruction_set = _choose_instruction_set()  # An index into _native.instruction_sets.
-# Its file. If torch has none, this is "" and the kernels run on one thread.
-openmp_runtime = os.fsdecode(_native.share_threads_of(os.fsencode(internals.NATIVE_LIBRARY)))
 
 
 def obstacle(device: torch.device) -> str:

@@ -5,6 +5,7 @@ import torch
 from fusednll import _native
 from fusednll.backends import cpu, disk_cache, selection
 from fusednll.backends.cuda.kernels import precompiled_architectures
+from fusednll.core import threads
 
 
 def devices() -> list[torch.device]:
@@ -16,7 +17,7 @@ def report() -> str:
     lines = [
         f"torch {torch.__version__}, {torch.get_num_threads()} CPU threads",
         f"CPU kernels: {chosen} (this processor runs {', '.join(_native.instruction_sets)})",
-        f"OpenMP: {cpu.openmp_runtime or 'this torch has none, so the CPU kernels run on one thread'}",
+        f"OpenMP: {threads.OPENMP_RUNTIME or 'this torch has none, so the CPU kernels run on one thread'}",
         f"CUDA kernels: compiled at first use into {disk_cache.folder()}; the usual ones precompiled for "
         + (", ".join(f"sm_{each}" for each in precompiled_architectures()) or "no GPU"),
     ]
