@@ -125,12 +125,14 @@ def declaration(fit: Fit) -> str:
 
 def main() -> None:
     mp.mp.dps = 90
-    names = " ".join(f"X({fit.name})" for fit in FITS)
+    names = " \\\n  ".join(f"X({fit.name})" for fit in FITS)
     HEADER.write_text(
         "// Written by tools/fit_polynomials.py. Coefficients run from the highest degree down.\n"
         "#pragma once\n\nnamespace fusednll::polynomials {\n\n"
         + "\n".join(map(declaration, FITS))
-        + f"\n#define FUSEDNLL_POLYNOMIALS(X) {names}\n\n}}  // namespace fusednll::polynomials\n"
+        # clang-format would break this macro differently each time.
+        + f"\n// clang-format off\n#define FUSEDNLL_POLYNOMIALS(X) \\\n  {names}\n// clang-format on\n"
+        + "\n}  // namespace fusednll::polynomials\n"
     )
     subprocess.run(["clang-format", "-i", HEADER], check=True)
 

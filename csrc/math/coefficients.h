@@ -187,9 +187,21 @@ struct Erf {
       -0.02686617064323777,   0.11283791670945006,    -0.37612638903183543,    1.1283791670955126};
 };
 
-#define FUSEDNLL_POLYNOMIALS(X)                                                                         \
-  X(Exp)                                                                                                \
-  X(Log) X(Softplus) X(SinPi) X(CosPi) X(Stirling) X(Digamma) X(HalfStep) X(HalfStepSlope) X(BesselLog) \
-      X(BesselRatio) X(Hazard) X(Erf)
+// clang-format off
+#define FUSEDNLL_POLYNOMIALS(X) \
+  X(Exp) \
+  X(Log) \
+  X(Softplus) \
+  X(SinPi) \
+  X(CosPi) \
+  X(Stirling) \
+  X(Digamma) \
+  X(HalfStep) \
+  X(HalfStepSlope) \
+  X(BesselLog) \
+  X(BesselRatio) \
+  X(Hazard) \
+  X(Erf)
+// clang-format on
 
 }  // namespace fusednll::polynomials
