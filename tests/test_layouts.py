@@ -233,10 +233,18 @@ def test_many_dense_dimensions_stay_on_the_kernels(kernel):
 @pytest.mark.slow
 def test_a_thread_with_a_small_stack():
     script = """
-import threading, torch, fusednll
+import threading, torch, fusednll as fn
 threading.stack_size(128 * 1024)
-x = torch.ones(9, dtype=torch.float64)
-threading.Thread(target=lambda: print(fusednll.poisson_nll_loss(x - 1, x).item())).start()
+
+def losses():
+    for shape in (4, 3, 9), (1, 1, 2**19):  # Whole rows, and passes.
+        head = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
+        counts = fn.NegativeBinomial(fn.Softmax(head), fn.Exp(head[:, :1, :1]))
+        fn.nll(fn.ZeroInflated(counts, head), torch.ones(shape), dim=(1, 2)).sum().backward()
+    x = torch.ones(9, dtype=torch.float64)
+    print(fn.poisson_nll_loss(x - 1, x).item())
+
+threading.Thread(target=losses).start()
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1.0\n"
 

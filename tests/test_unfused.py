@@ -271,7 +271,10 @@ def test_bad_arguments(error, match, call):
 @pytest.mark.parametrize(
     "name", ["categorical", "cauchy", "independent_fused", "log_normal", "affine", "weibull", "undeclared"]
 )
-def test_compiled(name):
+def test_compiled(name, monkeypatch):
+    # Torch's own validation does not compile. The compiler turns it off, but only at its first use.
+    monkeypatch.setattr(torchs.Distribution, "_validate_args", False)
+
     def loss(raw, target):
         return fn.nll(UNFUSED[name](raw), target, ignore_nan=True)
 

@@ -124,10 +124,10 @@ struct Specialised {
 
   // How many must fit a multiprocessor, which leaves a thread 96, 128, 168 or 255 registers. Told nothing,
   // ptxas spills to fit more, and told 1 it takes so many that too few loads are in flight.
-  static constexpr int kBurdens =
-      (kKind.in_double != 0) + (kKind.formula.slots.parameters > 2) + (walk == gpu::kDownColumns);
-  static constexpr int kResidentBlocks = kBurdens == 3                          ? 2
-                                         : kBurdens > 0                         ? 3
+  static constexpr int kBurdens = (kKind.in_double != 0) + (walk == gpu::kDownColumns);
+  static constexpr bool kIsBurdened = kBurdens > 0 || kKind.formula.slots.parameters > 2;
+  static constexpr int kResidentBlocks = kBurdens == 2                          ? 2
+                                         : kIsBurdened                          ? 3
                                          : walk == gpu::kFlat && piece == kPack ? 5
                                                                                 : 4;
 

@@ -70,7 +70,8 @@ class CpuBackend : public Backend {
     return address;
   }
 
-  int32_t run_in_passes(const Problem& problem, const Outputs& outputs) {
+  // These are kept out of line, or their large frames would add up and overflow a thread's small stack.
+  __attribute__((noinline)) int32_t run_in_passes(const Problem& problem, const Outputs& outputs) {
     RowPasses passes(problem, outputs);
     double* statistics = nullptr;
     const py::object workspace = allocate_doubles(passes.doubles(), device_, statistics);
@@ -80,7 +81,8 @@ class CpuBackend : public Backend {
     return error;
   }
 
-  int32_t run_whole_rows(const Problem& problem, Outputs outputs, RowSchedule& schedule) {
+  __attribute__((noinline)) int32_t run_whole_rows(const Problem& problem, Outputs outputs,
+                                                   RowSchedule& schedule) {
     const uint32_t unfinished = outputs.wanted & schedule.unfinished();
     const Outputs finished = outputs;
     py::object row_sums[kMaxOutputs];
@@ -101,7 +103,7 @@ class CpuBackend : public Backend {
     return error;
   }
 
-  void add_up(const Strided& terms, Dims dims, const Strided& sums) {
+  __attribute__((noinline)) void add_up(const Strided& terms, Dims dims, const Strided& sums) {
     Problem sum;
     sum.formula = weight_sum_formula(/*ignore_nan=*/false);
     sum.formula.sources = 1;
@@ -113,7 +115,7 @@ class CpuBackend : public Backend {
     run_launches(sum, outputs);
   }
 
-  int32_t run_launches(const Problem& problem, const Outputs& outputs) {
+  __attribute__((noinline)) int32_t run_launches(const Problem& problem, const Outputs& outputs) {
     int32_t error = 0;
     Launch launch;
     for (Schedule schedule(problem, outputs, cpu::kTiling); schedule.next(launch);) {
@@ -122,8 +124,8 @@ class CpuBackend : public Backend {
     return error;
   }
 
-  int32_t run_launch(Launch& launch) {
-    double few[kMaxOutputs * cpu::kTiling.max_blocks];  // Enough for totals, and saves an allocation.
+  __attribute__((noinline)) int32_t run_launch(Launch& launch) {
+    double few[8 * cpu::kTiling.max_blocks];  // Enough for most calls' totals, and saves an allocation.
     double* partials = few;
     py::object workspace;
     if (launch.partials() > int64_t(std::size(few))) {
