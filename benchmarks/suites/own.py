@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.distributions import constraints
 
@@ -68,7 +67,7 @@ _FUSED: dict[str, Callable[[Tensor], Any]] = {"none": lambda x: x, "exp": fn.Exp
 _WRITTEN_OUT: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
     "exp": torch.exp,
-    "softplus": F.softplus,
+    "softplus": formulas.softplus,
 }
 LIKELIHOODS = [
     Likelihood(Gumbel, ("none", "softplus"), positive),
