@@ -68,10 +68,6 @@ def is_condition(term: Term) -> bool:
     return term.operation in _CONDITIONS if isinstance(term, Node) else isinstance(term, bool)
 
 
-def is_operation(term: Term, operation: str) -> bool:
-    return isinstance(term, Node) and term.operation == operation
-
-
 def apply(operation: str, *operands: Term) -> Term:
     """Works out at once whatever the inputs do not affect."""
     if operation not in IN_TORCH or tuple(map(is_condition, operands)) != _SIGNATURES.get(
