@@ -28,28 +28,35 @@ add_library(gpu_launches OBJECT
   csrc/plan/registry.cpp)
 add_subdirectory(csrc/cuda)
 
-pybind11_add_module(_native NO_EXTRAS
-  csrc/cpu/loaded_loops.cpp
-  csrc/cpu/run.cpp
-  csrc/cpu/team.cpp
-  csrc/gpu/backend.cpp
-  csrc/gpu/bind.cpp
-  csrc/gpu/driver.cpp
-  csrc/plan/row_phases.cpp
-  csrc/plan/row_schedule.cpp
-  csrc/plan/schedule.cpp
-  csrc/plan/shapes.cpp
-  csrc/python/cpu_backend.cpp
-  csrc/python/dropped.cpp
+set(eager_call
   csrc/python/engine.cpp
   csrc/python/guess.cpp
   csrc/python/kind.cpp
   csrc/python/known_kinds.cpp
-  csrc/python/module.cpp
   csrc/python/operators.cpp
   csrc/python/plan.cpp
-  csrc/python/programs.cpp
   csrc/python/tensor.cpp)
+set(bindings
+  csrc/gpu/backend.cpp
+  csrc/gpu/bind.cpp
+  csrc/python/cpu_backend.cpp
+  csrc/python/dropped.cpp
+  csrc/python/module.cpp
+  csrc/python/programs.cpp)
+pybind11_add_module(_native NO_EXTRAS ${eager_call} ${bindings}
+  csrc/cpu/loaded_loops.cpp
+  csrc/cpu/run.cpp
+  csrc/cpu/team.cpp
+  csrc/gpu/driver.cpp
+  csrc/plan/row_phases.cpp
+  csrc/plan/row_schedule.cpp
+  csrc/plan/schedule.cpp
+  csrc/plan/shapes.cpp)
+# pybind11 costs each file that includes it about five seconds, so each of these groups compiles as one file.
+# Names in their unnamed namespaces must differ within a group.
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${eager_call} PROPERTIES UNITY_GROUP eager_call)
+set_source_files_properties(${bindings} PROPERTIES UNITY_GROUP bindings)
 target_link_libraries(_native PRIVATE gpu_launches ${CMAKE_DL_LIBS})
 
 file(GLOB family_headers CONFIGURE_DEPENDS csrc/families/*.h)
