@@ -84,6 +84,9 @@ def _parser() -> argparse.ArgumentParser:
         "--only", nargs="+", default=(), metavar="TEXT", help="keep the cases whose 'group: title' has each"
     )
     parser.add_argument("--max-elements", type=_count, metavar="N", help="no case larger than this, e.g. 1e6")
+    parser.add_argument(
+        "--perturb", type=int, metavar="SEED", help="dropins, workloads, limits: move each size by up to 30%%"
+    )
     parser.add_argument("--avx2", action="store_true", help="hold fusednll and its peers to AVX2")
     parser.add_argument("--out", type=Path, default=Path("results"), help="folder for tables, JSON and plots")
     parser.add_argument("--no-plot", dest="plot", action="store_false", help="write only tables and JSON")

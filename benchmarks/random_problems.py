@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -10,9 +10,11 @@ from torch import Tensor
 
 import fusednll as fn
 from benchmarks import formulas
+from benchmarks.compositions import without
 from benchmarks.layouts import LAYOUTS
-from benchmarks.likelihoods import FAMILIES, fused_parameters, written_out_parameters
+from benchmarks.likelihoods import Family, fused_parameters, written_out_parameters
 from benchmarks.random_recipes import Recipe
+from benchmarks.workload import chance
 from fusednll.bench.contest import Batch
 from fusednll.bench.dropins import DROP_INS, Sampler, positive
 from fusednll.bench.problem import Loss, Problem, loss_scale, widened
@@ -26,8 +28,9 @@ def build_problem(recipe: Recipe, device: torch.device) -> Problem:
         batch = _batch(recipe, drop_in.parameters, drop_in.target, device)
         problem = drop_in.problem([batch], as_module=recipe.interface == "module")
     else:
-        family = FAMILIES[recipe.loss]
-        batch = _batch(recipe, [link.sample for link in family.links(recipe.link)], family.target, device)
+        family = recipe.family
+        samplers = [link.sample for link in family.links(recipe.link)]
+        batch = _batch(recipe, samplers, family.target, device, family)
         problem = Problem(_fused_loss(recipe, recipe.link), _formula(recipe, recipe.link), [batch])
     batch = _with_upstream(batch, problem.formula, recipe) if recipe.backward else batch.forward_only()
     return replace(
@@ -39,7 +42,11 @@ def build_problem(recipe: Recipe, device: torch.device) -> Problem:
 
 
 def _batch(
-    recipe: Recipe, samplers: Sequence[Sampler], sample_target: Sampler, device: torch.device
+    recipe: Recipe,
+    samplers: Sequence[Sampler],
+    sample_target: Sampler,
+    device: torch.device,
+    family: Family | None = None,
 ) -> Batch:
     shape, arrange = recipe.shape, LAYOUTS[recipe.layout]
     values = [sample(shape, device).to(getattr(torch, recipe.dtype)) for sample in samplers]
@@ -49,14 +56,17 @@ def _batch(
         parameters[which] = samplers[which](recipe.broadcast_shape, device)
 
     target = sample_target(shape, device).to(getattr(torch, recipe.target_dtype))
+    data = [*(draw(target) for draw in family.held), target] if family else [target]
     if recipe.options.get("ignore_nan") and target.is_floating_point():
-        target.masked_fill_(torch.rand(shape, device=device) < 0.2, torch.nan)
-    data = [target]
+        target.masked_fill_(chance(0.2, target.shape, device), torch.nan)
+    loss_shape = without(shape, family.event_dim) if family else shape
     if "mask" in recipe.operands:
-        data.append(torch.rand(shape, device=device) < 0.7)
+        data.append(chance(0.7, loss_shape, device))
     if "weight" in recipe.operands:
-        data.append(positive(shape, device))
-    return Batch(tuple(parameters), tuple(map(arrange, data) if recipe.layout == "channels-last" else data))
+        data.append(positive(loss_shape, device))
+    if recipe.layout == "channels-last":
+        data = [arrange(tensor) if tensor.shape == shape else tensor for tensor in data]
+    return Batch(tuple(parameters), tuple(data))
 
 
 def _with_upstream(batch: Batch, formula: Loss, recipe: Recipe) -> Batch:
@@ -65,8 +75,10 @@ def _with_upstream(batch: Batch, formula: Loss, recipe: Recipe) -> Batch:
         loss = formula(*batch.tensors)
     if loss.ndim:
         return replace(batch, upstream=torch.rand_like(loss) + 0.5)
-    is_mean = recipe.options["reduction"] == "mean"
-    return replace(batch, upstream=loss_scale(batch.parameters[0])) if is_mean else batch
+    if recipe.options["reduction"] != "mean":
+        return batch
+    head, event_dim = batch.parameters[0], recipe.family.event_dim if recipe.link else None
+    return replace(batch, upstream=loss_scale(head if event_dim is None else head.select(event_dim, 0)))
 
 
 def _reshaped_batches(batch: Batch, elements: int) -> list[Batch]:
@@ -89,17 +101,27 @@ def _reshaped_batches(batch: Batch, elements: int) -> list[Batch]:
     return [reshaped(shape) for shape in shapes]
 
 
+_Inputs = tuple[Sequence[Tensor], Sequence[Tensor], Tensor, dict[str, Tensor]]
+
+
+def _sorter(recipe: Recipe) -> Callable[[Sequence[Tensor]], _Inputs]:
+    """Sorts a batch's tensors into raw parameters, held tensors, the target, and mask and weight."""
+    family, names = recipe.family, recipe.operands
+    count = 1 if recipe.packed else len(family.is_positive)
+    at = count + len(family.held)
+    return lambda xs: (xs[:count], xs[count:at], xs[at], dict(zip(names, xs[at + 1 :], strict=True)))
+
+
 def _fused_loss(recipe: Recipe, link: str) -> Loss:
-    family, options, names, packed = FAMILIES[recipe.loss], recipe.options, recipe.operands, recipe.packed
+    family, options, packed, sort = recipe.family, recipe.options, recipe.packed, _sorter(recipe)
     links = family.links(link)
-    count = 1 if packed else len(links)
     module = fn.LikelihoodLoss(**options) if recipe.interface == "module" else None
     is_log_prob = recipe.interface == "log_prob"
 
     def loss(*tensors: Tensor) -> Tensor:
-        raw = fn.chunk(tensors[0], len(links), dim=-1) if packed else tensors[:count]
-        distribution = family.fused(*fused_parameters(links, raw))
-        target, operands = tensors[count], dict(zip(names, tensors[count + 1 :], strict=True))
+        heads, held, target, operands = sort(tensors)
+        raw = fn.chunk(heads[0], len(links), dim=-1) if packed else heads
+        distribution = family.fused(*fused_parameters(links, raw), *held)
         result: Tensor
         if is_log_prob:
             result = distribution.log_prob(target)
@@ -113,29 +135,20 @@ def _fused_loss(recipe: Recipe, link: str) -> Loss:
 
 
 def _formula(recipe: Recipe, link: str) -> Loss:
-    name, family, options, names = recipe.loss, FAMILIES[recipe.loss], recipe.options, recipe.operands
-    links, packed, is_log_prob = family.links(link), recipe.packed, recipe.interface == "log_prob"
-    count = 1 if packed else len(links)
+    family, options, packed, sort = recipe.family, recipe.options, recipe.packed, _sorter(recipe)
+    links, is_log_prob = family.links(link), recipe.interface == "log_prob"
+    own_options = {name: options[name] for name in ("constant", "beta") if name in options}
 
     def loss(*tensors: Tensor) -> Tensor:
-        raw = tensors[0].chunk(len(links), dim=-1) if packed else tensors[:count]
-        parameters = written_out_parameters(links, raw)
-        target, operands = widened(tensors[count]), dict(zip(names, tensors[count + 1 :], strict=True))
-        if is_log_prob:
-            log_prob: Tensor = family.torch_class(*parameters).log_prob(target.to(parameters[0].dtype))
-            return log_prob
-        mask = operands.get("mask")
-        if options.get("ignore_nan"):
+        heads, held, target, operands = sort(tensors)
+        raw = heads[0].chunk(len(links), dim=-1) if packed else heads
+        target, mask = widened(target), operands.get("mask")
+        if options.get("ignore_nan") and target.is_floating_point():
             present = ~target.isnan()
-            target, mask = torch.where(present, target, 1), present if mask is None else present & mask
-        if name == "poisson":
-            log_rate = widened(raw[0]) if link == "exp" else parameters[0].log()
-            terms = formulas.poisson(parameters[0], log_rate, target, options["constant"])
-        elif name == "normal":
-            loc, std = parameters
-            terms = formulas.normal(loc, std**2, target, options["constant"], options.get("beta", 0.0))
-        else:
-            terms = -family.torch_class(*parameters).log_prob(target)
+            target, mask = torch.where(present, target, 0.5), present if mask is None else present & mask
+        terms = family.formula(*written_out_parameters(links, raw), *held, target, **own_options)
+        if is_log_prob:
+            return -terms
         return formulas.reduce(terms, mask, operands.get("weight"), options.get("dim"), options["reduction"])
 
     return loss

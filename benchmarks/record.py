@@ -40,7 +40,8 @@ class Record:
             "copy_bytes_per_second": bandwidth,
             "options": asdict(options),
         }
-        stem = options.out / f"{name}-{device.type}{'-avx2' if options.avx2 else ''}"
+        marks = ["avx2"] * options.avx2 + [f"perturb{options.perturb}"] * (options.perturb is not None)
+        stem = options.out / "-".join([name, device.type, *marks])
         machine = f"{hardware}, torch {torch.__version__}, copy at {bandwidth / 1e9:.0f} GB/s"
         record = Record(stem, description, machine, conditions, planned)
         if options.resume and record.path(".json").exists():

@@ -1,5 +1,6 @@
 """What a suite is, and the options it is run with."""
 
+import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ class Options:
     seed: int
     cases: int | None
     indices: Sequence[int]
+    perturb: int | None
     avx2: bool
     out: Path
     largest_first: bool
@@ -27,6 +29,13 @@ class Options:
     @property
     def on_gpu(self) -> bool:
         return self.settings.device.type == "cuda"
+
+    def perturbed(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Under `--perturb`, a nearby shape that nobody tuned to, fixed by the seed and `shape`."""
+        if self.perturb is None:
+            return shape
+        rng = random.Random(f"{self.perturb}/{shape}")
+        return tuple(round(size * rng.uniform(0.7, 1.3)) for size in shape)
 
 
 Cases = Callable[[Options], Sequence[Case]]

@@ -1,6 +1,6 @@
 """A whole loss at a small and a large batch."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,7 +28,8 @@ class Workload:
 
     def shapes(self, options: Options) -> tuple[Shape, ...]:
         full = self.shape if options.on_gpu else self.cpu_shape or self.shape
-        return (self.small_shape,) if options.quick else (self.small_shape, full)
+        shapes = (self.small_shape,) if options.quick else (self.small_shape, full)
+        return tuple(map(options.perturbed, shapes))
 
 
 def cases_of(group: str, workloads: Mapping[str, Workload], options: Options) -> list[Case]:
@@ -39,7 +40,7 @@ def cases_of(group: str, workloads: Mapping[str, Workload], options: Options) ->
     ]
 
 
-def chance(probability: float, shape: Shape, device: torch.device) -> Tensor:
+def chance(probability: float, shape: Sequence[int], device: torch.device) -> Tensor:
     return torch.rand(shape, device=device) < probability
 
 

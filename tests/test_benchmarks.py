@@ -9,14 +9,18 @@ import pytest
 import torch
 
 from benchmarks import command as suites
+from benchmarks.compositions import ROWS, WRAPPERS
 from benchmarks.layouts import LAYOUTS
+from benchmarks.likelihoods import FAMILIES, LINKS
+from benchmarks.own_families import OWN_FAMILIES
+from benchmarks.random_problems import build_problem
 from benchmarks.random_recipes import draw_recipe
 from benchmarks.suite import Suite
-from fusednll.bench.agreement import DisagreementError
+from fusednll.bench.agreement import DisagreementError, check_agreement, tolerance_for
 from fusednll.bench.contest import Batch, Case
 from fusednll.bench.measure import Result, Score, measure
 from fusednll.bench.memory import peak_bytes
-from fusednll.bench.problem import Problem
+from fusednll.bench.problem import Problem, autograd_step
 from fusednll.bench.report import summarize
 from fusednll.bench.settings import Settings
 from fusednll.bench.timing import Timing, time_in_turns
@@ -141,7 +145,7 @@ def test_bench_command_rejects_bad_arguments(arguments):
         ("step", ["compile"], ["--max-elements", "1024", "--only", "poisson"], 1),
         ("workloads", ["eager"], ["--max-elements", "3e5"], 22),
         ("models", ["no-likelihood", "eager"], ["--quick"], 1),
-        ("families", ["eager"], ["--max-elements", "4096"], 8),
+        ("families", ["eager"], ["--max-elements", "4096"], 12),
         ("unfused", ["eager", "where"], ["--max-elements", "1024", "--only", "masked"], 11),
         ("sweep", ["eager"], ["--max-elements", "1000", "--only", "forward+backward:"], None),
         ("scaling", ["bytes-only"], ["--quick", "--max-elements", "1e7", "--only", "forward+backward"], 1),
@@ -162,7 +166,32 @@ def test_suite_agrees_and_writes_its_files(tmp_path, name, peers, filters, rows)
 
 
 def test_recipes_are_reproducible_and_within_the_size_limit():
-    recipes = [draw_recipe(random.Random(seed), 10**5) for seed in range(300)]
+    recipes = [draw_recipe(random.Random(seed), 10**5) for seed in range(2000)]
     assert recipes[7] == draw_recipe(random.Random(7), 10**5)
     assert all(0 < torch.Size(recipe.shape).numel() <= 10**5 for recipe in recipes)
     assert {recipe.layout for recipe in recipes} == set(LAYOUTS)
+    assert {recipe.loss for recipe in recipes} > {*FAMILIES, *OWN_FAMILIES, *ROWS}
+    assert {recipe.link for recipe in recipes} == {None, *LINKS}
+
+
+def test_every_kind_of_random_case_agrees_with_its_formula():
+    recipes = [draw_recipe(random.Random(seed), 500) for seed in range(300)]
+    # A user's family would have its kernel compiled.
+    kinds = {(x.wrappers, x.loss): replace(x, compiled=False) for x in recipes if x.loss not in OWN_FAMILIES}
+    assert {name for wrappers, _ in kinds for name in wrappers} == set(WRAPPERS)
+    torch.manual_seed(0)
+    for recipe in kinds.values():
+        problem = build_problem(recipe, CPU)
+        batch = problem.batches[0]
+        outputs = [autograd_step(loss)(batch) for loss in (problem.fused, problem.formula)]
+        check_agreement(str(recipe), *outputs, tolerance_for(batch.tensors))
+
+
+def test_perturbed_shapes_are_near_and_fixed_by_their_seed(tmp_path):
+    def elements(seed):
+        filters = ["--quick", "--only", "clicks", "--peers", "--perturb", seed]
+        assert suites.main(["workloads", *BRIEFLY, "--out", str(tmp_path), *filters]) == 0
+        (result,) = json.loads((tmp_path / f"workloads-cpu-perturb{seed}.json").read_text())["results"]
+        return result["elements"]
+
+    assert elements("1") == elements("1") != elements("2") == pytest.approx(256 * 300, rel=0.7)

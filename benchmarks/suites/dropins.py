@@ -33,7 +33,7 @@ def _cases(options: Options) -> list[Case]:
     # Compiling the peers takes most of a run, so a quick one times forward alone at one size.
     forward_sizes = sizes[-1:] if options.quick else sizes
     return [
-        drop_in_case(loss, dtype, (size,), backward, settings)
+        drop_in_case(loss, dtype, options.perturbed((size,)), backward, settings)
         for backward in (True, False)
         for loss in _losses(options)
         for dtype in _DTYPES
@@ -45,7 +45,7 @@ def _huge_page_cases(options: Options) -> list[Case]:
     """fusednll asks for huge pages for its large outputs. Here torch gives them to the peers too."""
     if options.on_gpu:
         return []
-    shape = _sizes(options)[-1:]
+    shape = options.perturbed(_sizes(options)[-1:])
     return [
         replace(drop_in_case(loss, dtype, shape, True, options.settings), group=f"{TRAINING}, huge pages")
         for loss in _losses(options)

@@ -1,4 +1,4 @@
-"""Each fused family with softplus links, against `torch.distributions` with validation off."""
+"""Each fused family with softplus links, against its formula written out."""
 
 from functools import partial
 
@@ -21,9 +21,7 @@ def _contest(family: Family, dtype: str, size: int, settings: Settings, compiled
         return fn.nll(family.fused(*fused_parameters(links, tensors[:-1])), tensors[-1])
 
     def formula(*tensors: Tensor) -> Tensor:
-        distribution = family.torch_class(*written_out_parameters(links, tensors[:-1]))
-        log_prob: Tensor = distribution.log_prob(tensors[-1])
-        return -log_prob.mean()
+        return family.formula(*written_out_parameters(links, tensors[:-1]), tensors[-1]).mean()
 
     parameters = tuple(link.sample((size,), settings.device).to(DTYPES[dtype]) for link in links)
     batch = Batch(parameters, (family.target((size,), settings.device),))
@@ -45,4 +43,4 @@ def _cases(options: Options) -> list[Case]:
     ]
 
 
-SUITE = Suite("Each family with softplus links against torch.distributions", _cases, plot_by_case)
+SUITE = Suite("Each family with softplus links against its formula", _cases, plot_by_case)

@@ -1,5 +1,6 @@
 """Seeded random cases, ranked from the worst ratio to the best peer: a search for slow corners."""
 
+import math
 import random
 from collections.abc import Sequence
 from functools import partial
@@ -17,6 +18,9 @@ from fusednll.bench.settings import Settings
 _CASES, _QUICK_CASES = 40, 8
 _MAX_ELEMENTS, _QUICK_MAX_ELEMENTS = 10**8, 10**6
 _COMPILED = "inside a compiled step"
+# Compiling takes most of a sweep's time, and below this size a compiled peer shows only its fixed cost.
+# So one such case in four gets that peer, unless `--peers` names it.
+_FIXED_COST_ELEMENTS = 1000
 
 # Where fusednll may be slower than its best peer, and by how much.
 _SMALL_FORWARD_ELEMENTS, _SMALL_FORWARD_SECONDS = 1 << 12, 10e-6
@@ -31,7 +35,8 @@ def _case(index: int, options: Options) -> Case:
     max_elements = options.max_elements or (_QUICK_MAX_ELEMENTS if options.quick else _MAX_ELEMENTS)
     recipe = draw_recipe(random.Random(f"{options.seed}/{index}"), max_elements)
     group = _COMPILED if recipe.compiled else TRAINING if recipe.backward else FORWARD
-    peers = (COMPILE,) if recipe.compiled else (EAGER, COMPILE)
+    is_spared = math.prod(recipe.shape) < _FIXED_COST_ELEMENTS and index % 4 != 0
+    peers = (COMPILE,) if recipe.compiled else (EAGER,) if is_spared else (EAGER, COMPILE)
     return Case(group, f"#{index} {recipe}", recipe.shape, partial(_contest, recipe, options.settings), peers)
 
 

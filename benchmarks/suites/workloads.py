@@ -3,9 +3,7 @@
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch.distributions import StudentT
 
 import fusednll as fn
 from benchmarks import formulas
@@ -23,7 +21,7 @@ def _genomics(shape: Shape, device: torch.device) -> Problem:
         return fn.nll(fn.Poisson(fn.Softplus(head)), coverage, constant="drop")
 
     def formula(head: Tensor, coverage: Tensor) -> Tensor:
-        rate = F.softplus(head.float())
+        rate = formulas.softplus(head.float())
         return formulas.poisson(rate, rate.log(), coverage, "drop").mean()
 
     coverage = real(shape, device).exp_() * chance(0.6, shape, device)
@@ -76,17 +74,14 @@ def _cells(shape: Shape, device: torch.device) -> Problem:
 
 
 def _cells_negative_binomial(shape: Shape, device: torch.device) -> Problem:
-    def fused(head: Tensor, exposure: Tensor, log_concentration: Tensor, target: Tensor) -> Tensor:
-        distribution = fn.NegativeBinomial(fn.Exp(head), fn.Exp(log_concentration), exposure=exposure)
+    def fused(head: Tensor, exposure: Tensor, log_theta: Tensor, target: Tensor) -> Tensor:
+        distribution = fn.NegativeBinomial(fn.Exp(head), fn.Exp(log_theta), exposure=exposure)
         return fn.nll(distribution, target, dim=-1, reduction="sum").mean()
 
-    def formula(head: Tensor, exposure: Tensor, log_concentration: Tensor, target: Tensor) -> Tensor:
-        # Written out because torch's class would broadcast the concentration before taking its lgamma.
-        concentration, log_mean = log_concentration.exp(), head + exposure.log()
-        log_total = torch.log(concentration + log_mean.exp())
-        log_prob = concentration * (log_concentration - log_total) + target * (log_mean - log_total)
-        log_choose = (target + concentration).lgamma() - concentration.lgamma() - (target + 1).lgamma()
-        return -(log_prob + log_choose).sum(-1).mean()
+    def formula(head: Tensor, exposure: Tensor, log_theta: Tensor, target: Tensor) -> Tensor:
+        theta, log_mean = log_theta.exp(), head + exposure.log()
+        _, log_prob = formulas.negative_binomial_log_probs(log_mean.exp(), log_mean, theta, log_theta, target)
+        return -log_prob.sum(-1).mean()
 
     return Problem(fused, formula, [_cells_batch(shape, device, real(shape[1:], device))])
 
@@ -103,7 +98,9 @@ def _forecast(shape: Shape, device: torch.device) -> Problem:
 
     def formula(head: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         loc, raw_std = head.unbind(-1)
-        return formulas.reduce(formulas.normal(loc, (F.softplus(raw_std) + 0.2) ** 2, target), weight=weight)
+        return formulas.reduce(
+            formulas.normal(loc, (formulas.softplus(raw_std) + 0.2) ** 2, target), weight=weight
+        )
 
     return Problem(fused, formula, [_forecast_batch(shape, 2, device)])
 
@@ -116,8 +113,8 @@ def _forecast_student_t(shape: Shape, device: torch.device) -> Problem:
 
     def formula(head: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         raw_df, loc, raw_scale = head.unbind(-1)
-        distribution = StudentT(F.softplus(raw_df) + 2.0, loc, F.softplus(raw_scale) + 0.2)
-        return formulas.reduce(-distribution.log_prob(target), weight=weight)  # type: ignore[no-untyped-call]
+        df, scale = formulas.softplus(raw_df) + 2.0, formulas.softplus(raw_scale) + 0.2
+        return formulas.reduce(formulas.student_t(df, scale, target - loc), weight=weight)
 
     return Problem(fused, formula, [_forecast_batch(shape, 3, device)])
 
@@ -129,7 +126,7 @@ def _weather(shape: Shape, device: torch.device) -> Problem:
 
     def formula(head: Tensor, target: Tensor, nodes: Tensor) -> Tensor:
         loc, raw_std = (part.float() for part in head.chunk(2, dim=-1))
-        loss = formulas.normal(loc, F.softplus(raw_std) ** 2, target)
+        loss = formulas.normal(loc, formulas.softplus(raw_std) ** 2, target)
         return formulas.reduce(loss, nodes, dim=(1, 2, 3)).mean()
 
     head = real((*shape[:-1], 2 * shape[-1]), device).bfloat16()
@@ -145,7 +142,9 @@ def _depth(shape: Shape, device: torch.device) -> Problem:
 
     def formula(head: Tensor, depth: Tensor, valid: Tensor) -> Tensor:
         loc, raw_var = (part.float() for part in head.unbind(1))
-        return formulas.reduce(formulas.normal(loc, F.softplus(raw_var) + 1e-6, depth, beta=0.5), valid)
+        return formulas.reduce(
+            formulas.normal(loc, formulas.softplus(raw_var) + 1e-6, depth, beta=0.5), valid
+        )
 
     head = real((shape[0], 2, *shape[1:]), device).half()
     batch = Batch((head,), (positive(shape, device), chance(0.7, shape, device)), loss_scale(head))

@@ -22,10 +22,7 @@ def single_cell_loss(head: Tensor, gate: Tensor, log_theta: Tensor, library: Ten
 
 def single_cell_formula(head: Tensor, gate: Tensor, log_theta: Tensor, library: Tensor, y: Tensor) -> Tensor:
     theta, log_mean = log_theta.exp(), head.log_softmax(-1) + library.log()
-    log_total = torch.log(theta + log_mean.exp())
-    log_zero = theta * (log_theta - log_total)
-    log_choose = (y + theta).lgamma() - theta.lgamma() - (y + 1).lgamma()
-    log_count = log_zero + y * (log_mean - log_total) + log_choose
+    log_zero, log_count = formulas.negative_binomial_log_probs(log_mean.exp(), log_mean, theta, log_theta, y)
     log_prob = torch.where(y == 0, gate + formulas.softplus(log_zero - gate), log_count)
     return (formulas.softplus(gate) - log_prob).sum(-1).mean()
 
@@ -44,9 +41,7 @@ def _claims(shape: Shape, device: torch.device) -> Problem:
     def formula(head: Tensor, exposure: Tensor, y: Tensor) -> Tensor:
         log_rate, gate = head.chunk(2, -1)
         log_mean = log_rate + exposure.log()
-        base = formulas.poisson(log_mean.exp(), log_mean, y)
-        loss = torch.where(y == 0, -gate - formulas.softplus(-base - gate), base)
-        return (loss + formulas.softplus(gate)).mean()
+        return formulas.zero_inflated(formulas.poisson(log_mean.exp(), log_mean, y), gate, y).mean()
 
     data = positive((shape[0], 1), device), counts(shape, device) * chance(0.4, shape, device)
     return Problem(fused, formula, [Batch((real((shape[0], 2 * shape[1]), device),), data)])
@@ -61,7 +56,7 @@ def _rain(shape: Shape, device: torch.device) -> Problem:
         loc, log_scale, gate = head.unbind(1)
         log_y = torch.where(y == 0, 1, y).log()
         base = formulas.normal_by_log_std(loc, log_scale, log_y) + log_y
-        return (torch.where(y == 0, -gate, base) + formulas.softplus(gate)).mean()
+        return formulas.hurdle(base, gate, y).mean()
 
     y = positive(shape, device) * chance(0.3, shape, device)
     return Problem(fused, formula, [Batch((real((shape[0], 3, *shape[1:]), device) / 2,), (y,))])
@@ -72,10 +67,7 @@ def _coverage(dim: int, shape: Shape, device: torch.device) -> Problem:
         return fn.nll(fn.PoissonMultinomial(fn.Softplus(head), dim, total_weight=0.2), y, constant="drop")
 
     def formula(head: Tensor, y: Tensor) -> Tensor:
-        rate = formulas.softplus(head)
-        total, count = rate.sum(dim), y.sum(dim)
-        profile = count * total.log() - (y * rate.log()).sum(dim)
-        return (profile + 0.2 * (total - count * total.log())).mean()
+        return formulas.poisson_multinomial(formulas.softplus(head), y, dim, 0.2, "drop").mean()
 
     y = real(shape, device).exp_() * chance(0.6, shape, device)
     return Problem(fused, formula, [Batch((real(shape, device),), (y,))])
@@ -88,8 +80,8 @@ def _mixture(shape: Shape, device: torch.device) -> Problem:
 
     def formula(head: Tensor, y: Tensor, mask: Tensor) -> Tensor:
         logits, loc, log_std = head.chunk(3, -1)
-        joint = logits - formulas.normal_by_log_std(loc, log_std, y.unsqueeze(-1))
-        return formulas.reduce(logits.logsumexp(-1) - joint.logsumexp(-1), mask)
+        components = formulas.normal_by_log_std(loc, log_std, y.unsqueeze(-1))
+        return formulas.reduce(formulas.mixture(components, logits, -1), mask)
 
     *events, components = shape
     head = real((*events, 3 * components), device) / 2
@@ -111,8 +103,8 @@ def _survival(shape: Shape, device: torch.device) -> Problem:
 
     def formula(log_scale: Tensor, log_power: Tensor, time: Tensor, upper: Tensor) -> Tensor:
         log_time = time.log()
-        log_hazard = log_power.exp() * (log_time - log_scale)
-        return (log_hazard.exp() - torch.where(time < upper, log_power + log_hazard - log_time, 0)).mean()
+        cumulative, log_hazard = formulas.weibull_terms(log_scale, log_power.exp(), log_power, log_time)
+        return (cumulative - torch.where(time < upper, log_hazard, 0)).mean()
 
     time = positive(shape, device)
     data = time, torch.where(chance(0.6, shape, device), math.inf, time)
@@ -124,9 +116,7 @@ def _tobit(shape: Shape, device: torch.device) -> Problem:
         return fn.nll(fn.Censored(fn.Normal(loc, std=fn.Exp(log_std)), lower=0.0), y)
 
     def formula(loc: Tensor, log_std: Tensor, y: Tensor) -> Tensor:
-        # Torch's log_ndtr would stay right further into the tail, but is several times slower.
-        below = torch.erfc(loc * torch.exp(-log_std) / math.sqrt(2)) / 2
-        return torch.where(y <= 0, -below.log(), formulas.normal_by_log_std(loc, log_std, y)).mean()
+        return formulas.tobit(loc, log_std, y).mean()
 
     parameters = real(shape, device) / 2, real(shape, device) / 8
     return Problem(fused, formula, [Batch(parameters, (real(shape, device).clamp_(min=0),))])
@@ -141,9 +131,7 @@ def _rescaled_forecast(shape: Shape, device: torch.device) -> Problem:
     def formula(head: Tensor, level: Tensor, spread: Tensor, y: Tensor, mask: Tensor) -> Tensor:
         raw_df, loc, raw_scale = head.unbind(-1)
         df, scale = formulas.softplus(raw_df) + 2, formulas.softplus(raw_scale) * spread
-        z = (y - level - spread * loc) / scale
-        normaliser = (df / 2).lgamma() - ((df + 1) / 2).lgamma() + torch.log(scale * (df * math.pi).sqrt())
-        return formulas.reduce(normaliser + (df + 1) / 2 * torch.log(1 + z * z / df), mask)
+        return formulas.reduce(formulas.student_t(df, scale, y - level - spread * loc), mask)
 
     series = (shape[0], 1)
     data = real(series, device), positive(series, device), real(shape, device), chance(0.9, shape, device)
@@ -155,7 +143,7 @@ def _clicks(shape: Shape, device: torch.device) -> Problem:
         return fn.nll(fn.Bernoulli(logits=logits), y, mask=mask)
 
     def formula(logits: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-        return formulas.reduce(formulas.softplus(logits) - y * logits, mask)
+        return formulas.reduce(formulas.bernoulli(logits, y), mask)
 
     data = chance(0.1, shape, device).float(), chance(0.9, shape, device)
     return Problem(fused, formula, [Batch((real(shape, device),), data)])
@@ -166,9 +154,7 @@ def _shares(shape: Shape, device: torch.device) -> Problem:
         return fn.nll(fn.Beta(fn.Exp(log_a), fn.Exp(log_b)), y)
 
     def formula(log_a: Tensor, log_b: Tensor, y: Tensor) -> Tensor:
-        a, b = log_a.exp(), log_b.exp()
-        normaliser = a.lgamma() + b.lgamma() - (a + b).lgamma()
-        return (normaliser - (a - 1) * y.log() - (b - 1) * (1 - y).log()).mean()
+        return formulas.beta(log_a.exp(), log_b.exp(), y).mean()
 
     y = real(shape, device).sigmoid_()
     return Problem(fused, formula, [Batch((real(shape, device), real(shape, device)), (y,))])
