@@ -16,7 +16,6 @@ from benchmarks.suites import (
     limits,
     models,
     own,
-    scaling,
     step,
     sweep,
     unfused,
@@ -36,7 +35,6 @@ SUITES = {
     "unfused": unfused.SUITE,
     "own": own.SUITE,
     "sweep": sweep.SUITE,
-    "scaling": scaling.SUITE,
     "limits": limits.SUITE,
 }
 
@@ -88,13 +86,10 @@ def _parser() -> argparse.ArgumentParser:
         "--perturb", type=int, metavar="SEED", help="dropins, workloads, limits: move each size by up to 30%%"
     )
     parser.add_argument("--avx2", action="store_true", help="hold fusednll and its peers to AVX2")
-    parser.add_argument("--out", type=Path, default=Path("results"), help="folder for tables, JSON and plots")
-    parser.add_argument("--no-plot", dest="plot", action="store_false", help="write only tables and JSON")
+    parser.add_argument("--out", type=Path, default=Path("results"), help="folder for the tables and JSON")
     parser.add_argument("--largest-first", action="store_true", help="for a run that may be cut short")
     parser.add_argument("--resume", action="store_true", help="keep the cases that --out holds, and go on")
-    Settings.add_arguments(
-        parser, (*PEERS, upstream.UNSCALED, upstream.TWO_PASS, unfused.WHERE, models.NO_LIKELIHOOD, *FLOORS)
-    )
+    Settings.add_arguments(parser, (*PEERS, upstream.UNSCALED, upstream.TWO_PASS, unfused.WHERE, *FLOORS))
     group = parser.add_argument_group("sweep", "A case is fixed by --seed, --max-elements and its index.")
     group.add_argument("--seed", type=int, default=0)
     group.add_argument("--cases", type=int, metavar="N", help="how many to draw")

@@ -1,54 +1,35 @@
-"""Contenders that do none of a loss's arithmetic, and so show what autograd, memory or an operator costs.
+"""Contenders that do none of a loss's arithmetic, and so show what autograd, memory or a network costs.
 
 They hand back the right answers, computed beforehand, so the agreement check holds for them too.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fusednll.bench.contest import Batch, Case, Contender, Contest
+from fusednll.bench.contest import Batch, Contender, Contest, Outputs
+from fusednll.bench.measure import Result
 from fusednll.bench.problem import Loss, autograd_step
+from fusednll.bench.report import markdown_table, our_names, peer_names
 from fusednll.core.internals import bare_apply
 
-EMPTY_FUNCTION, BYTES_ONLY, EMPTY_OPERATOR = FLOORS = ("empty-function", "bytes-only", "empty-operator")
+EMPTY_FUNCTION, BYTES_ONLY, NO_LIKELIHOOD = FLOORS = ("empty-function", "bytes-only", "no-likelihood")
 
 _NUMPY_HUGE_PAGES_FROM = 4 << 20  # Bytes.
 
-_library = torch.library.Library("fusednll_benchmarks", "DEF")
-_library.define("copies(Tensor[] answers, Tensor[] inputs) -> Tensor[]")
-_library.impl("copies", lambda answers, _: [x.clone() for x in answers], "CompositeExplicitAutograd")
 
+def _floor(name: str, contest: Contest, work: Callable[[Batch], object]) -> Contender:
+    batches = contest.ours[0].batches
+    answers = contest.reference(batches[0])
 
-def with_floor(case: Case, name: str) -> Case:
-    """For a case of one batch, with one tensor of data and a scalar loss."""
+    def step(batch: Batch) -> Outputs:
+        work(batch)
+        return answers
 
-    def build() -> Contest:
-        contest = case.build()
-        (batch,) = batches = contest.ours[0].batches
-        loss, *gradients = contest.reference(batch)
-        gradients = [gradient.to(x.dtype) for gradient, x in zip(gradients, batch.parameters, strict=True)]
-        floor = autograd_step(_BUILDERS[name](batch, loss, gradients))
-        return replace(contest, peers=[Contender(name, floor, batches), *contest.peers])
-
-    return replace(case, build=build, peers=(name, *case.peers))
-
-
-def _function(forward: Callable[..., Tensor], backward: Callable[[Tensor], Sequence[Tensor]]) -> Any:
-    class Floor(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx: Any, *tensors: Tensor) -> Tensor:
-            return forward(*tensors)
-
-        @staticmethod
-        def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-            return *backward(*upstream), None
-
-    return Floor
+    return Contender(name, step, batches)
 
 
 class _Allocating(torch.autograd.Function):
@@ -67,7 +48,7 @@ def empty_function(contest: Contest) -> Contender:
     batches, apply = contest.ours[0].batches, bare_apply(_Allocating)
     answers = contest.reference(batches[0])
 
-    def step(batch: Batch) -> tuple[Tensor, ...]:
+    def step(batch: Batch) -> Outputs:  # Not by `_floor`, whose own call would show at this size.
         x = batch.parameters[0]
         torch.autograd.grad(apply(x, batch.data[0]), x)
         return answers
@@ -75,16 +56,15 @@ def empty_function(contest: Contest) -> Contender:
     return Contender(EMPTY_FUNCTION, step, batches)
 
 
-def _bytes_only(batch: Batch, loss: Tensor, gradients: list[Tensor]) -> Any:
-    """Reads each input once, and writes a new tensor for each gradient."""
-    first, *others, target = (x.detach().view(torch.int16) for x in batch.tensors)
+def bytes_only(contest: Contest) -> Contender:
+    """Reads each input of a drop-in once, and writes a new tensor for each gradient."""
 
-    def forward(*_: Tensor) -> Tensor:
-        written = [torch.bitwise_xor(first, target, out=_new_like(first))]
-        written += [torch.bitwise_not(x, out=_new_like(x)) for x in others]
-        return loss.detach()
+    def move(batch: Batch) -> list[Tensor]:
+        first, *others, target = (x.detach().view(torch.int16) for x in batch.tensors)
+        written = torch.bitwise_xor(first, target, out=_new_like(first))
+        return [written, *(torch.bitwise_not(x, out=_new_like(x)) for x in others)]
 
-    return bare_apply(_function(forward, lambda _: gradients))
+    return _floor(BYTES_ONLY, contest, move)
 
 
 def _new_like(x: Tensor) -> Tensor:
@@ -94,16 +74,24 @@ def _new_like(x: Tensor) -> Tensor:
     return torch.empty_like(x)
 
 
-def _empty_operator(batch: Batch, loss: Tensor, gradients: list[Tensor]) -> Loss:
-    """A compiled graph that calls one operator written in Python each way, as it must to reach a kernel."""
-    copies = torch.ops.fusednll_benchmarks.copies.default
-    function = _function(
-        lambda *xs: copies([loss], list(xs))[0], lambda upstream: copies(gradients, [upstream])
-    )
-    return torch.compile(lambda *tensors: function.apply(*tensors), fullgraph=True, dynamic=False)
+def no_likelihood(contest: Contest, network_alone: Loss) -> Contender:
+    return _floor(NO_LIKELIHOOD, contest, autograd_step(network_alone))
 
 
-_BUILDERS: dict[str, Callable[[Batch, Tensor, list[Tensor]], Loss]] = {
-    BYTES_ONLY: _bytes_only,
-    EMPTY_OPERATOR: _empty_operator,
-}
+def over_floors(results: Sequence[Result]) -> str:
+    """For each floor that ran, a table of every other contender's time over it."""
+    tables = []
+    for floor in FLOORS:
+        timed = [result for result in results if floor in result.peers]
+        names = [name for name in (*our_names(timed), *peer_names(timed)) if name != floor]
+        rows = [
+            [f"{each.group}: {each.title}", *(_over(each, name, floor) for name in names)] for each in timed
+        ]
+        if rows:
+            tables.append(markdown_table([f"time over {floor}'s", *names], rows))
+    return "\n\n".join(tables)
+
+
+def _over(result: Result, name: str, floor: str) -> str:
+    scores = result.scores
+    return f"{scores[name].timing.median / scores[floor].timing.median:.2f}" if name in scores else ""

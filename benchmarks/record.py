@@ -11,6 +11,7 @@ from benchmarks.suite import Options
 from fusednll.bench.bandwidth import copy_bandwidth
 from fusednll.bench.measure import Result
 from fusednll.bench.report import render, summarize
+from fusednll.bench.settings import describe
 from fusednll.cli import info
 
 
@@ -29,13 +30,10 @@ class Record:
         """Asks the device everything now, so that writing works even once a case has broken it."""
         device = options.settings.device
         bandwidth = copy_bandwidth(device)
-        hardware = (
-            torch.cuda.get_device_name(device)
-            if options.on_gpu
-            else f"CPU, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
-        )
+        hardware = describe(device)
         conditions = {
             "hardware": hardware,
+            "torch": torch.__version__,
             "info": info.report(),
             "copy_bytes_per_second": bandwidth,
             "options": asdict(options),

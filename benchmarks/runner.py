@@ -40,8 +40,8 @@ def run_suite(name: str, suite: Suite, options: Options) -> bool:
             record = in_fresh_process(rerun.environment, _measure_all, rerun.cases, record, options)
     results = record.results
     print(f"\n{record.write(suite.remarks(results) if suite.remarks and results else '')}")
-    if options.plot and any(result.peers for result in results):
-        suite.plot(results, f"{suite.description}\n{record.machine}", record.path(".png"))
+    if suite.plot and results:
+        suite.plot(record.path(".json"), record.path(".png"))
     print(f"Wrote {record.path('.*')}")
     return not record.failures
 

@@ -24,7 +24,6 @@ class Options:
     out: Path
     largest_first: bool
     resume: bool
-    plot: bool
 
     @property
     def on_gpu(self) -> bool:
@@ -53,7 +52,8 @@ class Rerun:
 class Suite:
     description: str
     cases: Cases
-    plot: Callable[[Sequence[Result], str, Path], None]
     remarks: Callable[[Sequence[Result]], str] | None = None
     """What the suite adds below the common tables."""
     reruns: Sequence[Rerun] = ()
+    plot: Callable[[Path, Path], None] | None = None
+    """Draws the JSON at the first path into the second."""

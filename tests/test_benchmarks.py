@@ -1,6 +1,7 @@
 """The benchmarks run and report in the promised form. Nothing here depends on how long a call takes."""
 
 import argparse
+import gc
 import json
 import random
 from dataclasses import replace
@@ -12,6 +13,7 @@ from benchmarks import command as suites
 from benchmarks.compositions import ROWS, WRAPPERS
 from benchmarks.layouts import LAYOUTS
 from benchmarks.likelihoods import FAMILIES, LINKS
+from benchmarks.networks import MODELS
 from benchmarks.own_families import OWN_FAMILIES
 from benchmarks.random_problems import build_problem
 from benchmarks.random_recipes import draw_recipe
@@ -30,6 +32,14 @@ CPU = torch.device("cpu")
 BRIEFLY = ["--device", "cpu", "--seconds", "0.001"]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Each case collects garbage, which would take most of its time with all of torch's objects to visit."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def squares(x):
     return (x * x).mean()
 
@@ -44,6 +54,12 @@ def case_with(fused):
 def run_suite(folder, name, *arguments):
     status = suites.main([name, *BRIEFLY, "--out", str(folder), *arguments])
     return status, json.loads((folder / f"{name}-cpu.json").read_text())
+
+
+def assert_agree(name, fused, formula, batch):
+    check_agreement(
+        name, autograd_step(fused)(batch), autograd_step(formula)(batch), tolerance_for(batch.tensors)
+    )
 
 
 def parse_bench(*arguments):
@@ -70,7 +86,7 @@ def test_a_wrong_contender_is_caught(wrong, complaint):
 
 def test_a_wrong_case_fails_the_run_and_spares_the_others(tmp_path, monkeypatch):
     cases = [replace(case_with(lambda x: -squares(x)), name="wrong"), case_with(squares)]
-    monkeypatch.setitem(suites.SUITES, "dropins", Suite("", lambda _: cases, plot=lambda *_: None))
+    monkeypatch.setitem(suites.SUITES, "dropins", Suite("", lambda _: cases))
     status, record = run_suite(tmp_path, "dropins")
     assert status == 1
     assert list(record["failures"]) == ["group: wrong 1000"]
@@ -82,7 +98,7 @@ def test_results_are_written_as_they_come_and_a_later_run_goes_on_from_them(tmp_
         raise KeyboardInterrupt
 
     def use(*cases):
-        monkeypatch.setitem(suites.SUITES, "dropins", Suite("", lambda _: cases, plot=None))
+        monkeypatch.setitem(suites.SUITES, "dropins", Suite("", lambda _: cases))
 
     small, large = case_with(squares), replace(case_with(squares), shape=(2000,))
     use(replace(small, build=interrupt), large)
@@ -93,7 +109,7 @@ def test_results_are_written_as_they_come_and_a_later_run_goes_on_from_them(tmp_
     assert "squares 2000" in table and "Only 1 of 2 cases" in table
 
     use(small, replace(large, build=lambda: pytest.fail("measured twice")))
-    status, record = run_suite(tmp_path, "dropins", "--resume", "--no-plot")
+    status, record = run_suite(tmp_path, "dropins", "--resume")
     assert (status, record["results"][0], record["results"][1]["title"]) == (0, first, "squares 1000")
     assert "Only" not in (tmp_path / "dropins-cpu.md").read_text()
 
@@ -144,14 +160,12 @@ def test_bench_command_rejects_bad_arguments(arguments):
         ("upstream", ["unscaled", "two-pass"], ["--max-elements", "1e5"], 6),
         ("step", ["compile"], ["--max-elements", "1024", "--only", "poisson"], 1),
         ("workloads", ["eager"], ["--max-elements", "3e5"], 22),
-        ("models", ["no-likelihood", "eager"], ["--quick"], 1),
+        ("models", ["no-likelihood", "eager"], ["--quick", "--only", "scVI"], 1),
         ("families", ["eager"], ["--max-elements", "4096"], 12),
         ("unfused", ["eager", "where"], ["--max-elements", "1024", "--only", "masked"], 11),
         ("sweep", ["eager"], ["--max-elements", "1000", "--only", "forward+backward:"], None),
-        ("scaling", ["bytes-only"], ["--quick", "--max-elements", "1e7", "--only", "forward+backward"], 1),
         ("limits", ["empty-function"], ["--only", "fixed cost"], 8),
-        ("limits", ["empty-operator"], ["--only", "compiled: student-t"], 1),
-        ("limits", ["bytes-only"], ["--max-elements", "1024", "--only", "gaussian", "backward"], 2),
+        ("limits", ["bytes-only"], ["--max-elements", "5e6", "--only", "memory: poisson bfloat16"], 1),
     ],
 )
 def test_suite_agrees_and_writes_its_files(tmp_path, name, peers, filters, rows):
@@ -162,7 +176,7 @@ def test_suite_agrees_and_writes_its_files(tmp_path, name, peers, filters, rows)
         assert (list(result["ours"]), list(result["peers"])) == (["fusednll"], peers)
         assert result["ours"]["fusednll"]["timing"]["samples"] >= 5
     assert {summary["peer"] for summary in record["summary"]} == set(peers)
-    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".md", ".png"]
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".md", *[".png"] * (name == "models")}
 
 
 def test_recipes_are_reproducible_and_within_the_size_limit():
@@ -182,9 +196,14 @@ def test_every_kind_of_random_case_agrees_with_its_formula():
     torch.manual_seed(0)
     for recipe in kinds.values():
         problem = build_problem(recipe, CPU)
-        batch = problem.batches[0]
-        outputs = [autograd_step(loss)(batch) for loss in (problem.fused, problem.formula)]
-        check_agreement(str(recipe), *outputs, tolerance_for(batch.tensors))
+        assert_agree(str(recipe), problem.fused, problem.formula, problem.batches[0])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_model_agrees_with_its_formula(name):
+    torch.manual_seed(0)
+    network = MODELS[name].network(tuple(min(size, 100) for size in MODELS[name].shapes[0]), CPU)
+    assert_agree(name, network.ending_in(network.fused), network.ending_in(network.formula), network.batch)
 
 
 def test_perturbed_shapes_are_near_and_fixed_by_their_seed(tmp_path):

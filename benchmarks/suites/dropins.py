@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 
-from benchmarks.plots import plot_by_size
 from benchmarks.suite import Options, Rerun, Suite
 from fusednll.bench.contest import Case
 from fusednll.bench.dropins import DROP_INS, drop_in_case
@@ -56,6 +55,5 @@ def _huge_page_cases(options: Options) -> list[Case]:
 SUITE = Suite(
     "The drop-in losses against eager and compiled torch",
     _cases,
-    plot_by_size,
     reruns=[Rerun(_huge_page_cases, {"THP_MEM_ALLOC_ENABLE": "1"})],
 )

@@ -6,7 +6,6 @@ from torch import Tensor
 
 import fusednll as fn
 from benchmarks.likelihoods import FAMILIES, Family, fused_parameters, written_out_parameters
-from benchmarks.plots import plot_by_case
 from benchmarks.suite import Options, Suite
 from fusednll.bench.contest import Batch, Case, Contest
 from fusednll.bench.dropins import DTYPES
@@ -43,4 +42,4 @@ def _cases(options: Options) -> list[Case]:
     ]
 
 
-SUITE = Suite("Each family with softplus links against its formula", _cases, plot_by_case)
+SUITE = Suite("Each family with softplus links against its formula", _cases)

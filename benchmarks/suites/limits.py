@@ -1,56 +1,28 @@
-"""What stands between fusednll and a larger speed-up: autograd, memory, and an operator's fixed cost."""
+"""What bounds the speed-up: autograd's fixed cost in a small loss, and memory in a large one."""
 
-import statistics
-from collections.abc import Sequence
+import math
 from dataclasses import replace
 
-from benchmarks.floors import BYTES_ONLY, EMPTY_OPERATOR, with_floor
-from benchmarks.plots import plot_by_size
+from benchmarks.floors import BYTES_ONLY, bytes_only, over_floors
 from benchmarks.suite import Options, Suite
 from benchmarks.suites import dropins, overhead
-from benchmarks.suites.families import family_case
-from fusednll.bench.contest import Case
-from fusednll.bench.measure import Result
-from fusednll.bench.problem import COMPILE, GRAD_AND_VALUE, TRAINING
-from fusednll.bench.report import markdown_table
+from fusednll.bench.contest import Case, Contest
+from fusednll.bench.problem import COMPILE, TRAINING
 
-_TINY = 16
-_RIVALS = (COMPILE, GRAD_AND_VALUE)
+_LARGE = 1 << 21  # Elements. Smaller drop-ins run from cache.
+
+
+def _beside_its_bytes(case: Case) -> Case:
+    def build() -> Contest:
+        contest = case.build()
+        return replace(contest, peers=[bytes_only(contest), *contest.peers])
+
+    return replace(case, group="memory", build=build, peers=(BYTES_ONLY, COMPILE))
 
 
 def _cases(options: Options) -> list[Case]:
-    compiled = [
-        family_case(name, "float32", _TINY, options.settings, compiled=True)
-        for name in ("normal", "student-t")  # The first is traced, and the second calls the kernels.
-    ]
-    return [
-        *overhead.cases(options.settings),
-        *[with_floor(replace(case, group="compiled", peers=(COMPILE,)), EMPTY_OPERATOR) for case in compiled],
-        *[
-            with_floor(replace(case, peers=_RIVALS), BYTES_ONLY)
-            for case in dropins.SUITE.cases(options)
-            if case.group == TRAINING
-        ],
-    ]
+    large = [x for x in dropins.SUITE.cases(options) if x.group == TRAINING and math.prod(x.shape) > _LARGE]
+    return [*overhead.cases(options.settings), *map(_beside_its_bytes, large)]
 
 
-def _ceilings(results: Sequence[Result]) -> str:
-    """The speed-up that a loss with no arithmetic has."""
-    complete = [result for result in results if {BYTES_ONLY, *_RIVALS} <= set(result.peers)]
-
-    def row(label: str, selected: list[Result]) -> list[str]:
-        def mean(peer: str) -> float:
-            return statistics.geometric_mean(each.peers[peer].timing.median for each in selected)
-
-        return [label, *(f"{mean(peer) / mean(BYTES_ONLY):.2f}x" for peer in _RIVALS)]
-
-    sizes = sorted({result.elements for result in complete})
-    rows = [row(str(size), [each for each in complete if each.elements == size]) for size in sizes]
-    return markdown_table([f"{BYTES_ONLY} over", *_RIVALS], [*rows, row("all", complete)]) if rows else ""
-
-
-def _remarks(results: Sequence[Result]) -> str:
-    return "\n\n".join(filter(None, [overhead.table(results), _ceilings(results)]))
-
-
-SUITE = Suite("Losses with no arithmetic, beside the real ones", _cases, plot_by_size, _remarks)
+SUITE = Suite("Losses with no arithmetic, beside the real ones", _cases, over_floors)

@@ -1,91 +1,62 @@
-"""Whole steps of a model shaped like scVI's, with each likelihood and with none."""
+"""Whole steps of named models: with fusednll's likelihood, with torch's, and with none."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.plots import plot_by_case
+from benchmarks.floors import NO_LIKELIHOOD, no_likelihood, over_floors
+from benchmarks.networks import MODELS, Model
+from benchmarks.plot import draw
 from benchmarks.suite import Options, Suite
-from benchmarks.suites.wrapped import single_cell_formula, single_cell_loss
-from benchmarks.workload import Shape, gene_counts
-from fusednll.bench.contest import Batch, Case, Contender, Contest, Outputs
-from fusednll.bench.dropins import real
+from benchmarks.workload import Shape
+from fusednll.bench.contest import Case, Contest
 from fusednll.bench.measure import Result
-from fusednll.bench.problem import COMPILE, EAGER, TRAINING, Loss, Problem, autograd_step
+from fusednll.bench.problem import COMPILE, EAGER, TRAINING, Problem, autograd_step
 from fusednll.bench.report import markdown_table
 from fusednll.bench.settings import Settings
 
-NO_LIKELIHOOD = "no-likelihood"
-_HIDDEN, _LATENT = 128, 10
-_SHAPES = ((128, 2000), (1024, 2000), (256, 7500), (128, 20000), (1024, 20000))
+_LONG_STEP_ELEMENTS = 10**7  # Such a step leaves nothing in any cache, so it needs no untimed call before it.
 
 
-def _autoencoder(likelihood: Loss) -> Loss:
-    def loss(*tensors: Tensor) -> Tensor:
-        *layers, log_theta, noise, y = tensors
-        encode, summarise, decode, shares, gates = (
-            partial(F.linear, weight=weight, bias=bias)
-            for weight, bias in zip(layers[::2], layers[1::2], strict=True)
-        )
-        loc, log_var = summarise(encode(torch.log(1 + y)).relu()).chunk(2, -1)
-        divergence = 0.5 * (loc**2 + log_var.exp() - 1 - log_var).sum(-1).mean()
-        hidden = decode(loc + noise * (log_var / 2).exp()).relu()
-        return divergence + likelihood(shares(hidden), gates(hidden), log_theta, y.sum(-1, keepdim=True), y)
-
-    return loss
-
-
-def _no_likelihood(head: Tensor, gate: Tensor, log_theta: Tensor, *_: Tensor) -> Tensor:
+def _mean_of_heads(*tensors: Tensor) -> Tensor:
     """Only gives each head a gradient."""
-    return head.mean() + gate.mean() + log_theta.mean()
+    first, *others = (tensor.mean() for tensor in tensors if tensor.requires_grad)
+    return sum(others, first)
 
 
-def _contest(shape: Shape, settings: Settings) -> Contest:
-    (cells, genes), device = shape, settings.device
-    parameters = []
-    widths = (genes, _HIDDEN), (_HIDDEN, 2 * _LATENT), (_LATENT, _HIDDEN), (_HIDDEN, genes), (_HIDDEN, genes)
-    for inputs, outputs in widths:
-        parameters += [real((outputs, inputs), device) / inputs**0.5, torch.zeros(outputs, device=device)]
-    data = real((cells, _LATENT), device), gene_counts(shape, 0.1, device)
-    batches = [Batch((*parameters, real((genes,), device)), data)]
-    problem = Problem(_autoencoder(single_cell_loss), _autoencoder(single_cell_formula), batches)
+def _contest(model: Model, shape: Shape, settings: Settings) -> Contest:
+    network = model.network(shape, settings.device)
+    problem = Problem(network.ending_in(network.fused), network.ending_in(network.formula), [network.batch])
     contest = problem.contest(settings.backends)
-    answers, bare_step = contest.reference(batches[0]), autograd_step(_autoencoder(_no_likelihood))
-
-    def floor(batch: Batch) -> Outputs:
-        """Hands back the real answers, so that the agreement check holds for it too."""
-        bare_step(batch)
-        return answers
-
-    return replace(contest, peers=[Contender(NO_LIKELIHOOD, floor, batches), *contest.peers])
+    peers = [no_likelihood(contest, network.ending_in(_mean_of_heads)), *contest.peers]
+    if not model.compiles_whole:
+        step = autograd_step(network.ending_in(torch.compile(network.formula, fullgraph=True, dynamic=False)))
+        peers = [replace(peer, step=step) if peer.name == COMPILE else peer for peer in peers]
+    return replace(contest, peers=peers, lead_in_calls=int(math.prod(shape) < _LONG_STEP_ELEMENTS))
 
 
 def _cases(options: Options) -> list[Case]:
-    peers = (NO_LIKELIHOOD, EAGER, COMPILE)
     return [
         Case(
             TRAINING,
-            "scVI",
+            name,
             shape,
-            partial(_contest, shape, options.settings),
-            peers,
+            partial(_contest, model, shape, options.settings),
+            (NO_LIKELIHOOD, EAGER, COMPILE),
             streams_its_inputs=False,
         )
-        for shape in (_SHAPES[:1] if options.quick else _SHAPES)
+        for name, model in MODELS.items()
+        for shape in (model.shapes[:1] if options.quick else model.shapes)
     ]
 
 
-def _peak_memories(results: Sequence[Result]) -> str:
-    scores = [result.ours | result.peers for result in results]
-    rows = [
-        [result.title, *[f"{score.peak_bytes / 2**20:.0f}" for score in each.values()]]
-        for result, each in zip(results, scores, strict=True)
-    ]
-    return markdown_table(["peak MiB", *scores[0]], rows)
+def _remarks(results: Sequence[Result]) -> str:
+    rows = [[x.title, *[f"{score.peak_bytes / 2**20:.1f}" for score in x.scores.values()]] for x in results]
+    return f"{markdown_table(['peak MiB', *results[0].scores], rows)}\n\n{over_floors(results)}"
 
 
-SUITE = Suite("Forward and backward of a single-cell autoencoder", _cases, plot_by_case, _peak_memories)
+SUITE = Suite("Forward and backward of whole models", _cases, _remarks, plot=draw)

@@ -1,6 +1,6 @@
 """The fixed cost of a call: forward and backward of a few elements, beside an empty autograd Function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -12,9 +12,7 @@ import fusednll as fn
 from benchmarks.floors import EMPTY_FUNCTION, empty_function
 from fusednll.bench.contest import Batch, Case, Contest
 from fusednll.bench.dropins import counts, gaussian_formula, positive, real
-from fusednll.bench.measure import Result
 from fusednll.bench.problem import Loss, Problem
-from fusednll.bench.report import markdown_table, our_names
 from fusednll.bench.settings import Settings
 
 _SHAPE = (5, 7)
@@ -70,15 +68,3 @@ def _case(group: str, name: str, settings: Settings) -> Case:
 
 def cases(settings: Settings) -> list[Case]:
     return [_case(group, name, settings) for group in _GROUPS for name in _ROWS]
-
-
-def table(results: Sequence[Result]) -> str:
-    timed = [each for each in results if EMPTY_FUNCTION in each.peers]
-    if not timed:
-        return ""
-    names = our_names(timed)
-    rows = [
-        [f"{each.group}: {each.name}", *(f"{1 / each.speedup(name, EMPTY_FUNCTION):.2f}" for name in names)]
-        for each in timed
-    ]
-    return markdown_table([f"time over {EMPTY_FUNCTION}'s", *names], rows)

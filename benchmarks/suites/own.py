@@ -8,7 +8,6 @@ import fusednll as fn
 from benchmarks import formulas
 from benchmarks.likelihoods import LINKS, fused_parameters, written_out_parameters
 from benchmarks.own_families import OWN_FAMILIES
-from benchmarks.plots import plot_by_case
 from benchmarks.suite import Options, Suite
 from benchmarks.workload import chance
 from fusednll.bench.contest import Batch, Case, Contest
@@ -51,4 +50,4 @@ def _cases(options: Options) -> list[Case]:
     ]
 
 
-SUITE = Suite("Users' own families, with links and a mask, against their functions", _cases, plot_by_case)
+SUITE = Suite("Users' own families, with links and a mask, against their functions", _cases)

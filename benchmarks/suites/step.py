@@ -8,7 +8,6 @@ from torch import Tensor
 
 import fusednll as fn
 from benchmarks import formulas
-from benchmarks.plots import plot_by_size
 from benchmarks.suite import Options, Suite
 from fusednll.bench.contest import Batch, Case, Contest
 from fusednll.bench.dropins import Sampler, counts, gaussian_formula, real
@@ -79,4 +78,4 @@ def _cases(options: Options) -> list[Case]:
     ]
 
 
-SUITE = Suite(f"A compiled step with a linear head of {_FEATURES} features", _cases, plot_by_size)
+SUITE = Suite(f"A compiled step with a linear head of {_FEATURES} features", _cases)

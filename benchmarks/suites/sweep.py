@@ -5,7 +5,6 @@ import random
 from collections.abc import Sequence
 from functools import partial
 
-from benchmarks.plots import plot_by_size
 from benchmarks.random_problems import build_problem
 from benchmarks.random_recipes import Recipe, draw_recipe
 from benchmarks.suite import Options, Suite
@@ -63,4 +62,4 @@ def _ranking(results: Sequence[Result]) -> str:
     return markdown_table(["worst first", "group", "over the best peer", "verdict"], rows) if rows else ""
 
 
-SUITE = Suite("Random cases, ranked by their ratio to the best peer", _cases, plot_by_size, _ranking)
+SUITE = Suite("Random cases, ranked by their ratio to the best peer", _cases, _ranking)

@@ -14,7 +14,6 @@ from torch import distributions as torchs
 from torch.nn.functional import softplus
 
 import fusednll as fn
-from benchmarks.plots import plot_by_size
 from benchmarks.suite import Options, Suite
 from fusednll.bench.contest import Batch, Case, Contender, Contest
 from fusednll.bench.dropins import Sampler, counts, positive, real
@@ -141,4 +140,4 @@ def _cases(options: Options) -> list[Case]:
     ]
 
 
-SUITE = Suite("Torch's and users' own distributions against their log_prob", _cases, plot_by_size)
+SUITE = Suite("Torch's and users' own distributions against their log_prob", _cases)

@@ -8,7 +8,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from benchmarks.plots import plot_by_size
 from benchmarks.suite import Options, Suite
 from fusednll.bench.contest import Batch, Case, Contender, Contest
 from fusednll.bench.dropins import DROP_INS
@@ -85,4 +84,4 @@ def _cases(options: Options) -> list[Case]:
     ]
 
 
-SUITE = Suite("Scaled losses against fusednll unscaled and in two passes", _cases, plot_by_size)
+SUITE = Suite("Scaled losses against fusednll unscaled and in two passes", _cases)

@@ -7,7 +7,6 @@ from torch import Tensor
 
 import fusednll as fn
 from benchmarks import formulas
-from benchmarks.plots import plot_by_case
 from benchmarks.suite import Options, Suite
 from benchmarks.suites import wrapped
 from benchmarks.workload import Shape, Workload, cases_of, chance, gene_counts
@@ -174,4 +173,4 @@ def _cases(options: Options) -> list[Case]:
     )
 
 
-SUITE = Suite("Whole losses from the raw head against the same written out", _cases, plot_by_case)
+SUITE = Suite("Whole losses from the raw head against the same written out", _cases)

@@ -53,6 +53,10 @@ class Result:
     ours: dict[str, Score]
     peers: dict[str, Score]
 
+    @property
+    def scores(self) -> dict[str, Score]:
+        return self.ours | self.peers
+
     def speedup(self, ours: str, peer: str | None = None) -> float:
         """How many times faster `ours` is than `peer`, or than the fastest peer."""
         rivals = [self.peers[peer]] if peer else self.peers.values()

@@ -5,13 +5,13 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from fusednll.bench.measure import Result, Score
+from fusednll.bench.measure import Result
 from fusednll.bench.timing import Timing
 
 _LEGEND = """\
 Times are medians ± half the interquartile range. (2.00x) means that {ours} is twice as fast.
-Extra MiB: peak memory beyond the loss and gradients, in the order of the columns.
-Of copy: each input read and each output written once, as a share of measured copy bandwidth."""
+Extra MiB: peak memory beyond the loss and gradients, in the order of the columns."""
+_SHARE_LEGEND = "Of copy: each input read and each output written once, as a share of copy bandwidth."
 _REPLAY_LEGEND = """\
 Graph replay: the device's time for a call, without the host's, in the order of the columns.
 "Of copy" is taken from it."""
@@ -67,7 +67,8 @@ def render(results: Sequence[Result]) -> str:
         ]
         sections.append(markdown_table(header, rows))
     if results:
-        sections.append(_LEGEND.format(ours=our_names(results)[0]))
+        legend = _LEGEND.format(ours=our_names(results)[0])
+        sections.append(f"{legend}\n{_SHARE_LEGEND}" if _has_shares(results) else legend)
     if _tried_replay(results):
         sections.append("\n".join([_REPLAY_LEGEND, *_obstacles(results)]))
     return "\n\n".join(sections)
@@ -84,16 +85,16 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(map(line, (header, rule, *rows)))
 
 
-def _scores(result: Result) -> dict[str, Score]:
-    return result.ours | result.peers
-
-
 def _tried_replay(results: Iterable[Result]) -> bool:
-    return any(score.replay or score.not_captured for row in results for score in _scores(row).values())
+    return any(score.replay or score.not_captured for row in results for score in row.scores.values())
+
+
+def _has_shares(results: Iterable[Result]) -> bool:
+    return any(score.bandwidth_share for result in results for score in result.ours.values())
 
 
 def _obstacles(results: Iterable[Result]) -> list[str]:
-    scores = [each for result in results for each in _scores(result).items()]
+    scores = [each for result in results for each in result.scores.items()]
     return sorted({f"{name} not captured: {s.not_captured}" for name, s in scores if s.not_captured})
 
 
@@ -108,12 +109,13 @@ def _group_table(group: str, results: Sequence[Result]) -> str:
                 *(_time(result.ours[name].timing) if name in result.ours else "" for name in ours),
                 *(_peer_cell(result, ours[0], peer) for peer in peers),
                 *([_replay_cell(result, ours[0])] if replayed else []),
-                " / ".join(f"{score.extra_bytes / 2**20:.1f}" for score in _scores(result).values()),
+                " / ".join(f"{score.extra_bytes / 2**20:.1f}" for score in result.scores.values()),
                 " / ".join(f"{share:.0%}" if share else "-" for share in shares) if any(shares) else "",
             ]
         )
     header = [group, *ours, *peers, *([_REPLAY] if replayed else []), "extra MiB", "of copy"]
-    return markdown_table(header, rows)
+    columns = len(header) - (not _has_shares(results))
+    return markdown_table(header[:columns], [row[:columns] for row in rows])
 
 
 def _peer_cell(result: Result, ours: str, peer: str) -> str:
@@ -125,7 +127,7 @@ def _peer_cell(result: Result, ours: str, peer: str) -> str:
 
 def _replay_cell(result: Result, ours: str) -> str:
     parts = []
-    for name, score in _scores(result).items():
+    for name, score in result.scores.items():
         speedup = result.replay_speedup(ours, name) if ours in result.ours and name in result.peers else None
         parts.append(_duration(score.replay.median) + _ratio(speedup) if score.replay else "not captured")
     return " / ".join(parts)

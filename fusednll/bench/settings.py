@@ -37,6 +37,14 @@ class Settings:
         return Settings(device, args.backends, args.peers, args.seconds)
 
 
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    processor = torch.cpu.get_capabilities().get("cpu_name") or "CPU"
+    instruction_set = torch.backends.cpu.get_cpu_capability().replace("AVX512", "AVX-512")
+    return f"{processor}, {instruction_set}, {torch.get_num_threads()} threads"
+
+
 def _device(text: str) -> torch.device:
     kind, _, index = text.partition(":")
     if kind not in ("cpu", "cuda"):

@@ -7,7 +7,7 @@ import sys
 from fusednll.bench.dropins import DROP_INS, DTYPES, drop_in_case
 from fusednll.bench.measure import measure
 from fusednll.bench.report import render
-from fusednll.bench.settings import Settings
+from fusednll.bench.settings import Settings, describe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     for number, case in enumerate(cases, start=1):
         print(f"[{number}/{len(cases)}] {case.title} on {settings.device}", file=sys.stderr)
         results.append(measure(case, settings))
-    print(render(results))
+    print(f"{describe(settings.device)}\n\n{render(results)}")
     return 0
 
 

@@ -96,7 +96,7 @@ class Plan:
         command = [
             *(*PYTHON, "-m", "benchmarks", suite, order, "--device", self.device, "--seconds", "0.25"),
             *("--backends", *backends, "--peers", "eager", "compile"),
-            *("--resume", "--no-plot", "--out", str(self.out)),
+            *("--resume", "--out", str(self.out)),
             *(["--max-elements", *few[suite]] if self.rehearse else []),
         ]
         return Job(suite, command, record=self.out / f"{suite}-{self.device}.json")
