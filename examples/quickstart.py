@@ -1,5 +1,6 @@
-"""Fits two models to real data with the drop-in losses, then times the losses against torch here."""
+"""Fits two models to real data, then times a single-cell model and the drop-in losses against torch here."""
 
+import single_cell
 import torch
 from common import doctor_visits, minimise, parse_options
 from statsmodels.datasets import engel
@@ -43,12 +44,13 @@ def fit_gaussian() -> None:
 
 
 def time_losses(small: bool) -> None:
-    settings = Settings(DEVICE, peers=(EAGER, COMPILE), seconds=0.05 if small else 1.0)
-    elements = 1 << (12 if small else 26 if DEVICE.type == "cuda" else 22)
+    settings = Settings(DEVICE, peers=(EAGER, COMPILE), seconds=0.05 if small else 0.5)
+    # One size that runs from cache, and one at which memory holds back both sides.
+    sizes = (1 << 12,) if small else (1 << 16, 1 << (26 if DEVICE.type == "cuda" else 22))
     results = []
     for loss in ("poisson",) if small else ("poisson", "gaussian"):
-        print(f"Timing the {loss} loss on {DEVICE}, once torch.compile is ready", flush=True)
-        results.append(measure(drop_in_case(loss, "float32", (elements,), True, settings), settings))
+        print(f"Timing the {loss} drop-in, once torch.compile is ready", flush=True)
+        results += [measure(drop_in_case(loss, "float32", (n,), True, settings), settings) for n in sizes]
     print(f"\n{render(results)}")
 
 
@@ -56,4 +58,7 @@ if __name__ == "__main__":
     options = parse_options(__doc__)
     fit_poisson()
     fit_gaussian()
+    print()
+    single_cell.compare(options.small, DEVICE)
+    print()
     time_losses(options.small)

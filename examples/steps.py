@@ -1,4 +1,4 @@
-"""What the examples on other libraries' models share: the time and peak memory of whole training steps."""
+"""What the examples on whole models share: the time and peak memory of whole training steps."""
 
 import functools
 import logging
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fusednll.bench.memory import peak_bytes, settle_host_allocator
+from fusednll.bench.settings import describe
 from fusednll.bench.timing import seconds_per_call, time_in_turns, warm_up
 
 CPU = torch.device("cpu")
@@ -22,7 +23,11 @@ def quiet_lightning() -> None:
 
 
 def compare_steps(
-    title: str, models: Mapping[str, nn.Module], loss_of: Callable[..., Tensor], seconds: float
+    title: str,
+    models: Mapping[str, nn.Module],
+    loss_of: Callable[..., Tensor],
+    seconds: float,
+    device: torch.device = CPU,
 ) -> None:
     """Prints each model's first loss, and what forward, backward and Adam cost. It trains the models."""
     settle_host_allocator()
@@ -31,13 +36,13 @@ def compare_steps(
     for step in steps:
         torch.manual_seed(0)  # The same dropout and latent samples for all.
         losses.append(step().item())
-    timers = [functools.partial(seconds_per_call, step, device=CPU) for step in steps]
+    timers = [functools.partial(seconds_per_call, step, device=device) for step in steps]
     timings = time_in_turns(timers, [warm_up(timer) for timer in timers], seconds)
-    print(f"{title}, on {torch.get_num_threads()} CPU threads")
+    print(f"{title}, on {describe(device)}")
     for name, step, loss, timing in zip(models, steps, losses, timings, strict=True):
         print(
             f"  {name:>8}: loss {loss:.4f}, step {timing.median * 1e3:.2f} ms ± {timing.spread:.0%}, "
-            f"peak {peak_bytes(step, CPU) / 2**20:.2f} MiB"
+            f"peak {peak_bytes(step, device) / 2**20:.2f} MiB"
         )
 
 

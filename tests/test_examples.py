@@ -43,7 +43,9 @@ def test_quickstart(run):
     output = run("quickstart")
     assert "intercept 0.700353, summed NLL with Stirling 62177.983" in output
     assert "grows as income^1." in output
-    assert "eager" in output and "geometric mean" in output
+    assert "compile" in output and "geometric mean" in output
+    eager, fused = numbers_after(": loss", output)  # Of the single-cell step.
+    assert fused == pytest.approx(eager, rel=1e-5)
 
 
 def test_counts(run):
