@@ -74,7 +74,8 @@ class Recipe:
             self.loss,
             f"along={self.row_dim}" if self.row_dim else None,
         ]
-        words += [self.link, f"{self.dtype}/{self.target_dtype}", self.layout]
+        words += [self.link if self.link and any(self.family.is_positive) else None]
+        words += [f"{self.dtype}/{self.target_dtype}", self.layout]
         words += [*self.operands, *(f"{key}={value}" for key, value in self.options.items())]
         words += [
             f"parameter[{self.broadcast_parameter}]={self.broadcast_shape}" if self.broadcast_shape else None,
