@@ -17,7 +17,7 @@ if path := os.environ.get("FUSEDNLL_TEST_NATIVE"):
     sys.modules["fusednll._native"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["fusednll._native"])
 
-from tests.support.backends import KERNELS, REFERENCE
+from tests.support.backends import CPU_KERNELS, KERNELS, REFERENCE
 
 settings.register_profile(
     "quick",
@@ -47,3 +47,17 @@ def backend(request):
     """The same, and the reference too."""
     with request.param.active():
         yield request.param
+
+
+@pytest.fixture(params=CPU_KERNELS, ids=str)
+def cpu_kernel(request):
+    """The CPU backend, with each instruction set."""
+    with request.param.active():
+        yield request.param
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """The folder of compiled kernels, which does not exist yet."""
+    monkeypatch.setenv("FUSEDNLL_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"

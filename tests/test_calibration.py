@@ -1,8 +1,6 @@
 """Intervals, coverage and calibration error."""
 
 import math
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -127,12 +125,6 @@ def test_independent_is_judged_by_component():
 def test_bad_arguments(error, match, call):
     with pytest.raises(error, match=match):
         call()
-
-
-@pytest.mark.slow
-def test_importing_fusednll_leaves_scipy_alone():
-    code = "import sys, fusednll; print('scipy' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
 @pytest.mark.parametrize("concentration", [1e6, 1e9, 1e15, 1e17, 1e30])

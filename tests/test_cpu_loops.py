@@ -5,6 +5,7 @@ import torch
 
 import fusednll as fn
 
+pytestmark = pytest.mark.usefixtures("cpu_kernel")
 SHAPE = (8, 256)
 LIKELIHOODS = {
     "plain": lambda a, b: (fn.Laplace(a, fn.Softplus(b)), {}),
@@ -14,12 +15,6 @@ LIKELIHOODS = {
     "with its optional parameter": lambda a, b: (fn.Poisson(a, b), {}),
     "with a number": lambda a, b: (fn.StudentT(3.0, a, b), {}),
 }
-
-
-@pytest.fixture(autouse=True)
-def only_the_cpu_kernels(kernel):
-    if kernel.name != "cpu":
-        pytest.skip("for the CPU kernels")
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)

@@ -6,16 +6,9 @@ import torch
 import fusednll as fn
 from fusednll.bench.memory import peak_bytes
 from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
+from tests.support.programs import without
 
-
-@pytest.fixture(autouse=True)
-def only_the_cpu_kernels(kernel):
-    if kernel.name != "cpu":
-        pytest.skip("for the CPU kernels")
-
-
-def without(shape, dim):
-    return torch.empty(shape, device="meta").select(dim, 0).shape
+pytestmark = pytest.mark.usefixtures("cpu_kernel")
 
 
 def resized(shape, dim, size):
@@ -173,13 +166,13 @@ LARGE = [
 
 
 @pytest.mark.parametrize(("program", "shape", "dim"), LARGE)
-def test_bits_depend_on_the_inputs_alone(kernel, program, shape, dim):
+def test_bits_depend_on_the_inputs_alone(cpu_kernel, program, shape, dim):
     loss, *tensors = program(shape, dim)
     threads, results = torch.get_num_threads(), []
     try:
         for count, passes in ((1, 1), (2, 2), (5, 1)):
             torch.set_num_threads(count)
-            with kernel.passes(passes):
+            with cpu_kernel.passes(passes):
                 results.append(loss_and_gradients(loss, *tensors, upstream=1))
     finally:
         torch.set_num_threads(threads)

@@ -17,7 +17,7 @@ from fusednll.backends import disk_cache
 from fusednll.backends.cuda import kernels, nvrtc
 from fusednll.backends.gpu.driver import Driver, DriverError
 from fusednll.families import FAMILIES, LIKELIHOODS
-from tests.simulator import simulated
+from tests.simulator import simulated, simulated_driver
 from tests.support.backends import needs_simulator
 from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
 from tests.support.families import inputs_for, loss_of
@@ -30,12 +30,6 @@ needs_precompiled = pytest.mark.skipif(
 
 
 @pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("FUSEDNLL_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
-@pytest.fixture
 def compiled(cache):
     with mock.patch.object(nvrtc, "_compile", wraps=nvrtc._compile) as watched:
         yield watched
@@ -44,7 +38,7 @@ def compiled(cache):
 def drop_in_steps(parameters=torch.float32, target=torch.float32):
     x, var, y = torch.rand(3, 5, 104) + 0.5
     y = y.to(target)
-    with simulated():
+    with simulated_driver():
         return [
             *loss_and_gradients(lambda x: fn.poisson_nll_loss(x, y), x.to(parameters)),
             *loss_and_gradients(
@@ -83,7 +77,7 @@ def test_nvrtc_steps_in_for_a_module_that_the_driver_refuses(compiled):
 def test_a_later_process_finds_its_kernels_on_disk(compiled):
     inputs, loss = inputs_for("exponential", (50,), "cpu"), loss_of("exponential")
     for _ in range(2):
-        with simulated():
+        with simulated_driver():
             found = loss_and_gradients(loss, *inputs)
         assert_near(found, on_reference(loss, *inputs))
         assert compiled.call_count == 3
@@ -114,11 +108,13 @@ def test_ranks_that_start_together_leave_one_whole_entry(cache):
 
 @needs_simulator
 @pytest.mark.parametrize("family", LIKELIHOODS)
-def test_kernels_compile_for_other_architectures(family):
+def test_each_familys_machine_code_is_right_and_compiles_for_other_architectures(family):
     inputs = inputs_for(family, (3, 24), "cpu", torch.bfloat16)
     inputs[0], inputs[-1] = inputs[0][0], inputs[-1].half()
+    loss = loss_of(family, "softplus", reduction="none")
     with mock.patch.object(nvrtc, "cubin", wraps=nvrtc.cubin) as cubin, simulated():
-        loss_and_gradients(loss_of(family, "softplus", reduction="none"), *inputs)
+        found = loss_and_gradients(loss, *inputs)
+    assert_near(found, on_reference(loss, *inputs))
     # Each family takes one in turn. They differ only in their conversions, which all families share.
     architecture = (75, 80, 100)[sorted(FAMILIES).index(family) % 3]
     assert nvrtc.cubin(cubin.call_args.args[0], architecture).startswith(b"\x7fELF")
@@ -165,11 +161,11 @@ def test_a_programs_source_does_not_depend_on_what_a_process_composed_before():
 
 _OUTLIVING_THE_MAIN_THREAD = """
 import threading, torch, fusednll as fn
-from tests.simulator import simulated
+from tests.simulator import simulated_driver
 
 def train():
     threading.main_thread().join()
-    with simulated():
+    with simulated_driver():
         print(fn.poisson_nll_loss(torch.zeros(9), torch.ones(9)).item())
 
 threading.Thread(target=train).start()

@@ -9,8 +9,9 @@ from torch.testing import assert_close
 
 import fusednll as fn
 from fusednll import _native
-from fusednll.backends import selection
+from fusednll.backends.gpu.driver import Driver
 from tests.simulator import simulated, simulated_driver
+from tests.simulator.driver import SimulatedLibrary
 from tests.support.backends import needs_simulator
 from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
 from tests.support.stand_in import UnrunKernels, standing_in_for_the_gpu
@@ -47,22 +48,23 @@ def test_a_step_takes_three_launches_and_one_more_to_count(masked, one_pass_from
     own = {"full": shape, "column": shape[2:], "row": (*shape[:2], 1), "channel": (shape[1], 1), "scalar": ()}
     loc, std, target, mask = leaf(*shape), leaf(*own[std]), torch.rand(shape), torch.rand(shape) < 0.7
     upstream = torch.ones(target.sum(dim).shape)
-    with simulated(sample=True) as launches:
-        selection.resolve("cuda", loc.device).one_pass_from = one_pass_from
+    kernels = UnrunKernels(Driver(0, SimulatedLibrary(sample=False)))  # The driver keeps the workspace.
+    with standing_in_for_the_gpu(kernels) as backend:
+        backend.one_pass_from = one_pass_from
         for _ in range(2):  # The first call also makes the buffers that the kernels report to.
-            launches.clear()
+            kernels.launch.reset_mock()
             with TorchOperations() as others:
                 loss = fn.nll(fn.Normal(loc, std=std), target, mask=mask if masked else None, dim=dim)
                 torch.autograd.grad(loss, (loc, std), upstream)
-    assert 2 + masked <= len(launches) <= 3 + masked
+    assert 2 + masked <= kernels.launch.call_count <= 3 + masked
     assert others.names() == set()
 
 
 def test_gradients_along_two_grains_take_three_launches_too():
     parameters = [leaf(1, 50, 1), leaf(40, 1, 60)]
-    with simulated(sample=True) as launches:
+    with standing_in_for_the_gpu(kernels := UnrunKernels()):
         step(fn.nll(fn.Laplace(*parameters), torch.rand(40, 50, 60), dim=0), *parameters)
-    assert len(launches) == 3
+    assert kernels.launch.call_count == 3
 
 
 @pytest.mark.parametrize("dim", [None, -1])
@@ -78,10 +80,11 @@ def test_a_correct_guess_starts_few_blocks_that_do_next_to_nothing(dim):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("columns", [24, 1000, 4097, 50_000])
 def test_column_sums_fill_an_h100(dtype, columns):
-    x, var = (leaf(rows, columns).to(dtype) for rows in (2**24 // columns, 1))
-    with simulated(sample=True) as launches:
-        fn.gaussian_nll_loss(x, x.detach(), var)
-    assert launches[0].blocks >= 4 * H100_MULTIPROCESSORS
+    x = torch.empty(2**24 // columns, columns, dtype=dtype, requires_grad=True)
+    with standing_in_for_the_gpu(kernels := UnrunKernels()):
+        fn.gaussian_nll_loss(x, x.detach(), leaf(1, columns).to(dtype))
+    blocks, _, _ = kernels.launch.call_args_list[0].args
+    assert blocks >= 4 * H100_MULTIPROCESSORS
 
 
 @pytest.mark.parametrize(("rows", "is_wide"), [(2**29, False), (3 * 2**29, True)])
@@ -147,11 +150,10 @@ def _masked(head, target, dim):
 
 @pytest.mark.parametrize("dim", [None, -1])
 def test_the_first_forward_loads_all_that_training_will_need(dim):
-    with simulated_driver() as driver:
+    with standing_in_for_the_gpu(kernels := UnrunKernels()) as backend:
         head = leaf(5, 32)
         _masked(head, torch.rand(5, 16), dim)
-        loaded = list(driver.loaded)
-        backend = selection.resolve("cuda", head.device)
+        loaded = len(kernels.kinds)
         for rows, backend.one_pass_from, scale in [
             (7, 0, 1),
             (300, 0, 0.3),
@@ -162,7 +164,7 @@ def test_the_first_forward_loads_all_that_training_will_need(dim):
             head = leaf(rows, 16 * rows)
             loss = _masked(head, torch.rand(rows, 8 * rows), dim)
             torch.autograd.grad(loss.sum() * scale if rows % 2 else loss.mean(), head)
-        assert driver.loaded == loaded
+        assert len(kernels.kinds) == loaded
 
 
 def _captured_step(driver, x, upstream, separately):

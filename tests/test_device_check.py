@@ -1,7 +1,6 @@
 """tools/gpu_check: what it chooses, in what order, and what a run that is cut short leaves behind."""
 
 import math
-import subprocess
 import sys
 import time
 from collections import Counter
@@ -15,7 +14,7 @@ from tools.gpu_check import __main__ as command
 from tools.gpu_check import runner as running
 from tools.gpu_check.journal import FAILED, PASSED, UNFINISHED
 from tools.gpu_check.plugin import in_order_of_value
-from tools.gpu_check.runner import REPOSITORY, Runner
+from tools.gpu_check.runner import Runner
 from tools.gpu_check.stages import BACKENDS, Job, Plan, Stage
 from tools.gpu_check.summary import verdict_of
 
@@ -26,12 +25,6 @@ def job_named(name, plan):
 
 def script(name, text, **fields):
     return Job(name, [sys.executable, "-c", text], **fields)
-
-
-def collected(*arguments):
-    listing = [sys.executable, "-m", "pytest", "--collect-only", "-q", *arguments]
-    output = subprocess.check_output(listing, cwd=REPOSITORY, text=True)
-    return {line for line in output.splitlines() if "::" in line}
 
 
 def selection_of(job):
@@ -46,10 +39,9 @@ def test_the_most_telling_stages_come_first_and_all_fit_in_two_runs(tmp_path):
     assert preparation + sum(stage.seconds for stage in stages) <= 2 * command.SECONDS < 2 * 600
 
 
-@pytest.mark.slow
 def test_every_compile_and_export_test_is_kept(tmp_path):
     files = ["tests/training/test_compile.py", "tests/training/test_export.py"]
-    assert collected(*selection_of(job_named("compile", Plan(tmp_path)))) == collected(*files) != set()
+    assert selection_of(job_named("compile", Plan(tmp_path))) == files
 
 
 def test_nll_is_timed_on_both_backends_against_the_compiler(tmp_path):

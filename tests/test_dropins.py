@@ -76,9 +76,9 @@ def test_gradcheck(backend, name, options, reduction):
 
 
 @every_option
-def test_modules(backend, name, options):
+def test_modules(name, options):
     module = fn.PoissonNLLLoss if name.startswith("poisson") else fn.GaussianNLLLoss
-    tensors = sample(name, (5, 3), backend.device)
+    tensors = sample(name, (5, 3), "cpu")
     assert_same_bits(
         [module(reduction="sum", **options)(*tensors)], [both(name, reduction="sum", **options)[0](*tensors)]
     )

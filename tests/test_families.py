@@ -12,6 +12,7 @@ import torch
 import fusednll as fn
 from fusednll import _native
 from fusednll.families import FAMILIES, LIKELIHOODS
+from fusednll.families.declaration import REAL
 from tests.support.backends import raises_domain_error
 from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
 from tests.support.families import LINKS, inputs_for, is_share, loss_of
@@ -19,7 +20,7 @@ from tests.support.families import LINKS, inputs_for, is_share, loss_of
 every_family = pytest.mark.parametrize("family", LIKELIHOODS)
 
 
-def test_the_kernels_and_the_declarations_agree():
+def test_the_module_has_a_kernel_for_each_declared_name():
     assert sorted(_native.families) == sorted(FAMILIES)
 
 
@@ -140,18 +141,19 @@ except MemoryError:
 
 
 @every_family
-def test_a_value_outside_its_domain_is_named(backend, family):
+def test_the_domains_are_the_declared_ones_and_a_value_outside_is_named(backend, family):
     for slot, name in enumerate(FAMILIES[family].inputs):
-        inputs = inputs_for(family, (70,), backend.device)
-        inputs[slot][66] = -0.5
-        if name in FAMILIES[family].domains:
-            complaint = r"entry/entries outside \[0, 1\]" if is_share(family, name) else "negative"
-            for outsider in (-0.5, 1.5) if is_share(family, name) else (-0.5,):
-                inputs[slot][66] = outsider
-                with raises_domain_error(f"^{name} has {complaint}"):
-                    assert loss_of(family)(*inputs).isnan()
-        else:
-            assert loss_of(family)(*inputs).isfinite()
+        inputs, domain = inputs_for(family, (70,), backend.device), FAMILIES[family].domains.get(name, REAL)
+        inputs[slot][65], inputs[slot][66] = max(domain.low, -1e6), min(domain.high, 1e6)
+        losses = loss_of(family, reduction="none")(*inputs)
+        fn.check_errors()
+        assert domain != REAL or losses.isfinite().all()
+        complaint = r"entry/entries outside \[0, 1\]" if is_share(family, name) else "negative"
+        for outsider in filter(math.isfinite, (domain.low - 1e-30, domain.high * (1 + 2**-23))):
+            inputs[slot][65:67] = inputs[slot][0]
+            inputs[slot][66] = outsider
+            with raises_domain_error(f"^{name} has {complaint}"):
+                assert loss_of(family)(*inputs).isnan()
 
 
 @every_family

@@ -10,10 +10,7 @@ from torch.testing import assert_close
 
 import fusednll as fn
 from tests.support import oracle
-
-
-def double(value):
-    return torch.tensor(value, dtype=torch.float64)
+from tests.support.forecasts import double
 
 
 def raw(value):

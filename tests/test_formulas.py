@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 
+from fusednll.backends.cuda import nvrtc
 from fusednll.families import FAMILIES, Interval
 from fusednll.families.declaration import NON_NEGATIVE, family
 from fusednll.formulas import Parameter, Terms, Value, log
@@ -24,6 +25,12 @@ def test_the_headers_are_fresh():
     stale = [x.name for x in fresh if not x.exists() or unformatted(x.read_text()) != unformatted(fresh[x])]
     stale += [path.name for path in (CSRC / "families").iterdir() if path not in fresh]
     assert not stale, "run python tools/write_headers.py"
+
+
+def test_the_build_had_those_headers():
+    """It copies them beside the module. So the kernels have the declared formulas, domains and traits."""
+    built = {path.name: path.read_text() for path in (nvrtc.HEADERS / "families").iterdir()}
+    assert built == {path.name: path.read_text() for path in (CSRC / "families").iterdir()}, "build again"
 
 
 def test_headers_keep_the_formulas_names_and_comments():

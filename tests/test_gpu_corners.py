@@ -11,6 +11,7 @@ import torch
 
 import fusednll as fn
 from tests.support.backends import KERNELS
+from tests.support.compare import loss_and_gradients, on_reference
 from tests.support.interpreter import interpreted_blocks
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
@@ -28,17 +29,9 @@ def positive(gpu, *shape, dtype=torch.float32):
     return (torch.rand(shape, device=gpu.device) * 2 + 1).to(dtype)
 
 
-def loss_and_gradients(loss_of, inputs):
-    leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
-    loss = loss_of(*leaves)
-    upstream = torch.linspace(1, 2, loss.numel(), device=loss.device).view(loss.shape).to(loss.dtype)
-    return [loss, *torch.autograd.grad(loss, [x for x in leaves if x.requires_grad], upstream)]
-
-
 def assert_matches_reference(loss_of, *inputs):
-    results = loss_and_gradients(loss_of, inputs)
-    with fn.backend("reference"):
-        expected = loss_and_gradients(loss_of, inputs)
+    results = loss_and_gradients(loss_of, *inputs)
+    expected = on_reference(loss_of, *inputs)
     for result, wanted in zip(results, expected, strict=True):
         eps = torch.finfo(wanted.dtype).eps
         tolerance = eps * (2 if wanted.itemsize == 2 else 64)
@@ -118,7 +111,7 @@ def test_bits_depend_on_no_schedule_or_thread(gpu):
 
     def run(_):
         with fn.backend(gpu.name):
-            return loss_and_gradients(normal(), inputs)
+            return loss_and_gradients(normal(), *inputs)
 
     with ThreadPoolExecutor(4) as pool:
         first, *others = pool.map(run, range(8))

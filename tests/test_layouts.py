@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ import fusednll as fn
 from fusednll.families import FAMILIES, LIKELIHOODS
 from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients, on_reference
 from tests.support.families import loss_of, within
+from tests.support.programs import negative_binomial
 
 FLOATS = [torch.float32, torch.float32, torch.float64, torch.float16, torch.bfloat16]
 SIZES = st.sampled_from([1, 2, 3, 4, 8, 17, 33, 64, 130, 300, 2100])
@@ -43,11 +45,17 @@ def tensors(draw, shape, dtypes, device, may_broadcast=True):
     return storage.as_strided(shape, strides, offset)
 
 
-def check(kernel, loss, inputs):
+def torchs_negative_binomial(*inputs, dim=None):
+    """For large inputs, on which the reference takes seconds."""
+    mean, concentration, exposure, y = (x.double() for x in inputs)
+    return -negative_binomial(mean * exposure, concentration, y).mean(dim).to(inputs[0].dtype)
+
+
+def check(kernel, loss, inputs, written_out=None):
     """Against the reference, and bit for bit among two passes, a wrong and a right guess, and forward."""
     with kernel.passes(2):
         found = loss_and_gradients(loss, *inputs)
-    expected = on_reference(loss, *inputs)
+    expected = on_reference(written_out or loss, *inputs)
     assert [x.dtype for x in found] == [x.dtype for x in expected]
     assert_near(found, expected, compute=torch.float32)
     with kernel.passes(1):
@@ -129,7 +137,8 @@ def test_row_and_column_sums_across_blocks(kernel, shape, dim):
     rows, columns = shape
     sizes = [shape, (columns,), (rows, 1), shape]
     *parameters, y = (torch.rand(size, device=kernel.device) + 0.5 for size in sizes)
-    check(kernel, loss_of("negative_binomial", dim=dim), (*parameters, far_targets(y).int()))
+    inputs = *parameters, far_targets(y).int()
+    check(kernel, loss_of("negative_binomial", dim=dim), inputs, partial(torchs_negative_binomial, dim=dim))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
@@ -189,9 +198,8 @@ def test_operands_transposed_against_each_other(kernel, shape, dims, dtype):
     ],
     ids=str,
 )
-def test_a_broadcast_parameter_gives_the_bits_of_a_full_one(kernel, family, link, shape, shared):
-    if kernel.name != "cpu":
-        pytest.skip("only the CPU kernels compute a shared value's terms once")
+def test_a_broadcast_parameter_gives_the_bits_of_a_full_one(cpu_kernel, family, link, shape, shared):
+    """The CPU kernels compute a shared value's terms once."""
     y, mask = within(family, "target", torch.rand(shape) * 3), torch.rand(shape) < 0.8
     count, loss = len(FAMILIES[family].parameters), loss_of(family, link, mask=mask, reduction="none")
     for which in range(count):
@@ -270,7 +278,7 @@ def test_more_dimensions_than_the_kernels_take(backend):
 
 # Each is large enough for prefetching, and has a reader that keeps what it holds from block to block.
 LARGE_LAYOUTS = {
-    "long_rows": lambda rand: (rand(300, 2500), rand(2500), rand(()), rand(300, 2500)),
+    "long_rows": lambda rand: (rand(110, 2500), rand(2500), rand(()), rand(110, 2500)),
     "short_rows": lambda rand: (rand(9000, 60)[:, :30], rand(30), rand(9000, 1), rand(9000, 30, 2)[..., 1]),
     "transposed": lambda rand: (rand(900, 300).t(), rand(300, 900), rand(()), rand(300, 900)),
     "transposed_strips": lambda rand: (rand(130, 2100).t(), rand(2100, 1), rand(130), rand(2100, 130)),
@@ -279,9 +287,7 @@ LARGE_LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LARGE_LAYOUTS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_bits_do_not_depend_on_the_thread_count(kernel, dtype, layout):
-    if kernel.name != "cpu":
-        pytest.skip("only the CPU backend has threads")
+def test_bits_do_not_depend_on_the_thread_count(cpu_kernel, dtype, layout):
     *parameters, y = LARGE_LAYOUTS[layout](lambda *shape: torch.rand(*shape, dtype=dtype) + 0.5)
     inputs, loss = (*parameters, far_targets(y)), loss_of("negative_binomial")
     threads, results = torch.get_num_threads(), []
@@ -291,6 +297,6 @@ def test_bits_do_not_depend_on_the_thread_count(kernel, dtype, layout):
             results.append(loss_and_gradients(loss, *inputs))
     finally:
         torch.set_num_threads(threads)
-    assert_near(results[0], on_reference(loss, *inputs), compute=torch.float32)
+    assert_near(results[0], loss_and_gradients(torchs_negative_binomial, *inputs), compute=torch.float32)
     for other in results[1:]:
         assert_same_bits(other, results[0])

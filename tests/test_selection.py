@@ -87,8 +87,16 @@ def test_bad_environment_variable(variable):
     assert variable in result.stderr.splitlines()[-1]
 
 
+_SELF_CHECK = """
+import runpy
+from fusednll.cli import selfcheck
+selfcheck.SIZES = 1, 1000, 2**15 + 3  # At its own largest size, the reference takes a minute.
+runpy.run_module("fusednll", run_name="__main__")
+"""
+
+
 @pytest.mark.slow
 def test_self_check():
-    result = python("-m", "fusednll", "check")
+    result = python("-c", _SELF_CHECK, "check")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "ok     cpu on cpu: nll of student_t" in result.stdout

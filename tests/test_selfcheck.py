@@ -3,7 +3,7 @@
 import pytest
 
 from fusednll.cli import selfcheck
-from tests.support.backends import GPU, needs_gpu
+from tests.support.backends import CPU, GPU, needs_gpu
 
 LOSSES = {title: (loss, count) for title, loss, count in selfcheck._losses()}
 
@@ -13,3 +13,7 @@ LOSSES = {title: (loss, count) for title, loss, count in selfcheck._losses()}
 @pytest.mark.parametrize("name", ["cuda", "triton"], ids="on_{}".format)
 def test_gpu_passes_the_check(name, title):
     selfcheck._check(*LOSSES[title], name, GPU)
+
+
+def test_the_cpu_passes_it_at_full_size():
+    selfcheck._check(*LOSSES["nll of normal_std"], "cpu", CPU)

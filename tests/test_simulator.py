@@ -9,12 +9,12 @@ import pytest
 import scipy.special
 import torch
 
+from fusednll.backends.cuda import nvrtc
 from tests.simulator import machine, rounding
-from tests.simulator.cubin import nvdisasm
 from tests.simulator.machine import Kernel, KernelFault
+from tests.support.backends import needs_simulator
 
-nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC")
-pytestmark = pytest.mark.skipif(nvdisasm() is None, reason="needs the nvdisasm in Triton's wheel")
+pytestmark = needs_simulator
 
 THREADS = 128
 C_TYPES = {
@@ -33,15 +33,7 @@ C_TYPES = {
 
 @functools.cache
 def compiled(source):
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"k.cu", 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"-arch=sm_90", b"--fmad=false"])
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    cubin = b" " * nvrtc.nvrtcGetCUBINSize(program)[1]
-    nvrtc.nvrtcGetCUBIN(program, cubin)
-    nvrtc.nvrtcDestroyProgram(program)
-    return cubin
+    return nvrtc._compile(source, ("-arch=sm_90", "--fmad=false"))
 
 
 def kernel_of(body, **arrays):

@@ -21,7 +21,7 @@ import fusednll as fn
 from fusednll.backends import selection
 from fusednll.core.call import Call, fill_slots
 from fusednll.engine.route import compute_loss
-from fusednll.families import FAMILIES
+from fusednll.families import FAMILIES, LIKELIHOODS
 from tests.simulator.machine import Kernel
 from tests.support import stub_driver
 from tests.support.programs import BY_NAME
@@ -239,14 +239,11 @@ def test_usual_layouts_move_128_bits(target, name):
     assert list(found) == expected, found
 
 
-LIKELIHOODS = [name for name, family in FAMILIES.items() if not (family.drop_in or family.is_part)]
-
-
-@pytest.mark.parametrize("name", [*LIKELIHOODS, "censored_affine", "profile"])
+@pytest.mark.parametrize("name", [*LIKELIHOODS, "given", "censored_affine", "profile"])
 @in_the_compiling_process
 def test_float64_kernels_round_no_float_to_float32(name):
     """Triton does that to any Python float that it is not told the type of, but its interpreter does not."""
-    if name in LIKELIHOODS:
+    if name not in BY_NAME:
         constant = "drop" if name == "negative_binomial" else "exact"  # Its exact one is slow to compile.
         make_loss = partial(every_gradient, name, torch.float64, constant)
     else:

@@ -13,7 +13,7 @@ SOURCE = Path(__file__).parent
 BUILD = SOURCE.parents[1] / "build" / "emulator"
 COMPILER = os.environ.get("CXX", "g++")
 # A -k or -m on the command line comes later, and so replaces the one here.
-SELECTION = ["-k", "on_cuda or on_baseline or on_avx", "-m", "not slow"]
+SELECTION = ["-k", "on_cuda or on_baseline or on_avx", "-m", "not slow", "-p", "tests.emulator.rotation"]
 
 
 def build() -> Path:
@@ -43,6 +43,8 @@ def sanitized_environment(module: Path) -> dict[str, str]:
     ]
     # Python leaks by design. Recording a stack at each allocation would slow everything down.
     options = "detect_leaks=0:abort_on_error=1:allocator_may_return_null=1:malloc_context_size=0"
+    # The default quarantine of 256 MiB has most allocations fault in new pages. A test frees far less.
+    options += ":quarantine_size_mb=16:allocator_release_to_os_interval_ms=-1"
     return os.environ | {
         "FUSEDNLL_TEST_NATIVE": str(module),
         "FUSEDNLL_TEST_EMULATOR": str(BUILD / "libemulator.so"),

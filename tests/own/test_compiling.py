@@ -33,12 +33,6 @@ def unheard_of(number):
 
 
 @pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("FUSEDNLL_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
-@pytest.fixture
 def only_kernels():
     with mock.patch.object(registry, "replay", side_effect=AssertionError("it ran unfused")):
         yield

@@ -24,21 +24,31 @@ def obstacle():
     return ""
 
 
-class _SampledKernels(CudaKernels):
+class _SimulatedKernels(CudaKernels):
+    def __init__(self, library, sample, deferred):
+        super().__init__(torch.device("cpu"), Driver(0, library))
+        self._library, self._sample, self._deferred = library, sample, deferred
+
+    def load(self, kinds):
+        load = super().load
+        if not self._deferred:
+            return load(kinds)
+        return [self._library.defer(lambda kind=kind: load([kind])[0]) for kind in kinds]
+
     def allocate(self, doubles, zeroed):
         """Statistics that no sampled block writes must not send a later launch on a detour."""
         workspace = super().allocate(doubles, zeroed)
-        floats = (ctypes.c_float * (2 * doubles)).from_address(workspace.data_ptr())
-        np.frombuffer(floats, np.float32)[2 * zeroed :] = 1  # Not by torch, whose launches some tests count.
+        if self._sample:
+            floats = (ctypes.c_float * (2 * doubles)).from_address(workspace.data_ptr())
+            np.frombuffer(floats, np.float32)[2 * zeroed :] = 1  # Not by torch, whose launches tests count.
         return workspace
 
 
 @contextlib.contextmanager
-def simulated_driver(sample=False):
-    """As `simulated`, for a test that also watches or steers the driver."""
+def simulated_driver(sample=False, deferred=False):
+    """As `simulated`, for a test that watches or steers the driver. Kernels load when they would on a GPU."""
     library = SimulatedLibrary(sample)
-    kernels = (_SampledKernels if sample else CudaKernels)(torch.device("cpu"), Driver(0, library))
-    with library.watching(), standing_in_for_the_gpu(kernels):
+    with standing_in_for_the_gpu(_SimulatedKernels(library, sample, deferred)):
         yield library
 
 
@@ -46,7 +56,8 @@ def simulated_driver(sample=False):
 def simulated(sample=False):
     """CPU tensors take the cuda backend. Yields the list of launches, which grows.
 
+    A kernel compiles only if it is launched, since each takes about a second.
     With `sample`, a few blocks of each run, their counts are scaled to the grid, and results are undefined.
     """
-    with simulated_driver(sample) as library:
+    with simulated_driver(sample, deferred=True) as library:
         yield library.launches

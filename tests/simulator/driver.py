@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import itertools
 import threading
@@ -43,6 +44,17 @@ def _tensors():
     return [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor)]
 
 
+_earlier_tensors = []  # Weak references to those that `_tensors` no longer finds.
+
+
+def _set_aside_the_heap():
+    """Going through all of a test run's objects takes a quarter of a second, so each is looked at once."""
+    gc.collect()
+    _earlier_tensors[:] = [each for each in _earlier_tensors if each() is not None]
+    _earlier_tensors.extend(map(weakref.ref, _tensors()))
+    gc.freeze()
+
+
 def _memory_of(tensors):
     ranges = set()
     with torch._C.DisableTorchFunction():
@@ -64,9 +76,11 @@ def _elf_size(image):
 
 
 class SimulatedLibrary:
+    """A kernel may touch only the memory of live tensors, and what the driver allocated."""
+
     def __init__(self, sample):
+        _set_aside_the_heap()
         self.launches = []
-        self.loaded = []  # The names of the kernels, in order.
         self._sample = sample
         self._modules, self._kernels, self._allocations = [None], [None], []
         self._contexts = threading.local()
@@ -77,15 +91,10 @@ class SimulatedLibrary:
             if hasattr(method, "argument_types"):
                 setattr(self, name, CFUNCTYPE(c_int, *method.argument_types)(self._with_status(method)))
 
-    @contextlib.contextmanager
-    def watching(self):
-        """A kernel may touch only the memory of live tensors, and what the driver allocated."""
-        self._earlier_tensors = [weakref.ref(each) for each in _tensors()]
-        gc.freeze()  # Each launch then looks among the new objects alone.
-        try:
-            yield
-        finally:
-            gc.unfreeze()
+    def defer(self, load):
+        """A handle for the function that `load` returns, which is called at the first launch."""
+        self._kernels.append(functools.cache(load))
+        return len(self._kernels) - 1
 
     @contextlib.contextmanager
     def capturing(self):
@@ -118,7 +127,7 @@ class SimulatedLibrary:
         assert self._graph is None, "not permitted while a graph is captured"
 
     def _run(self, kernel, blocks, threads, parameters):
-        memory = _memory_of([*(each() for each in self._earlier_tensors), *_tensors()])
+        memory = _memory_of([*(each() for each in _earlier_tensors), *_tensors()])
         memory += [(ctypes.addressof(each), len(each)) for each in self._allocations]
         with self._stream_order:
             result = kernel.run(blocks, threads, parameters, memory, self._sample)
@@ -166,7 +175,6 @@ class SimulatedLibrary:
     def cuModuleGetFunction(self, function, module, name):
         self._require_no_capture()
         self._kernels.append(Kernel(self._modules[module], name.decode()))
-        self.loaded.append(name.decode())
         function[0] = len(self._kernels) - 1
 
     @_exported(c_uint64, _INT, _HANDLE, c_void_p, c_void_p, c_void_p)
@@ -198,6 +206,8 @@ class SimulatedLibrary:
         self._require_context()
         assert (grid_y, grid_z, block_y, block_z, shared_bytes, extra) == (1, 1, 1, 1, 0, None)
         kernel = self._kernels[function]
+        if callable(kernel):
+            kernel = self._kernels[kernel()]
         launch = kernel, blocks, threads, ctypes.string_at(parameters[0], kernel.parameter_bytes)
         if self._graph is None:
             self._run(*launch)

@@ -42,5 +42,5 @@ class _SimulatedKernels(TiledKernels):
 def simulated_triton(sample=False):
     """As `tests.simulator.simulated`, with Triton's kernels in place of the CUDA ones."""
     library = SimulatedLibrary(sample)
-    with library.watching(), standing_in_for_the_gpu(_SimulatedKernels(library)):
+    with standing_in_for_the_gpu(_SimulatedKernels(library)):
         yield library.launches

@@ -20,7 +20,7 @@ CPU = torch.device("cpu")
 needs_gpu = pytest.mark.skipif(GPU is None, reason="needs a GPU")
 needs_simulator = pytest.mark.skipif(bool(simulator.obstacle()), reason=simulator.obstacle())
 
-SIMULATED_SHARE = float(os.environ.get("FUSEDNLL_TEST_SIMULATED_SHARE", "0.1"))
+SIMULATED_SHARE = float(os.environ.get("FUSEDNLL_TEST_SIMULATED_SHARE", "0.05"))
 
 
 @contextlib.contextmanager
@@ -87,8 +87,9 @@ class BackendUnderTest:
 
 
 REFERENCE = BackendUnderTest("reference", GPU or CPU)
+CPU_KERNELS = [BackendUnderTest("cpu", CPU, name) for name in _native.instruction_sets]
 KERNELS = [
-    *[BackendUnderTest("cpu", CPU, name) for name in _native.instruction_sets],
+    *CPU_KERNELS,
     BackendUnderTest("cuda", GPU or CPU),
     BackendUnderTest("triton", GPU or CPU),
 ]

@@ -15,8 +15,8 @@ class UnrunKernels(Kernels):
 
     whole_rows = True
 
-    def __init__(self):
-        super().__init__(torch.device("cpu"), None)
+    def __init__(self, driver=None):
+        super().__init__(torch.device("cpu"), driver)
         self.kinds, self.launch = [], mock.Mock()
 
     def load(self, kinds):

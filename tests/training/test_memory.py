@@ -1,28 +1,14 @@
 """A step allocates its gradients and little else."""
 
-import itertools
 from unittest import mock
 
 import pytest
 import torch
-from torch.profiler import ProfilerActivity, profile
 
+from fusednll.bench.memory import peak_bytes
 from tests.training.cases import COLUMNS, GAUSSIAN, REDUCED, gradients
 
 MIB = 1 << 20
-
-
-def peak_extra_bytes(step, device):
-    if device.type == "cuda":
-        # What was asked for. The allocator may hand out a cached block that is up to a megabyte larger.
-        torch.cuda.reset_peak_memory_stats(device)
-        before = torch.cuda.memory_stats(device)["requested_bytes.all.current"]
-        step()
-        return torch.cuda.memory_stats(device)["requested_bytes.all.peak"] - before
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recorded:
-        step()
-    events = [event for event in recorded.profiler.kineto_results.events() if event.name() == "[memory]"]
-    return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())))
 
 
 def test_a_gpu_allocators_rounding_is_not_counted():
@@ -32,7 +18,7 @@ def test_a_gpu_allocators_rounding_is_not_counted():
 
     readings = mock.Mock(side_effect=[statistics(MIB), statistics(MIB + 100)])
     with mock.patch.multiple(torch.cuda, memory_stats=readings, reset_peak_memory_stats=mock.Mock()):
-        assert peak_extra_bytes(lambda: None, torch.device("cuda", 0)) == 100
+        assert peak_bytes(lambda: None, torch.device("cuda", 0)) == 100
 
 
 @pytest.fixture
@@ -50,7 +36,7 @@ def test_peak_extra_memory_is_the_gradients(real_kernel, case, count, upstream):
     # A value for each row stays within the allowance, and a float32 for each element would not.
     inputs = case.inputs(real_kernel.device, rows=3 * MIB // 2 // 4 // COLUMNS, dtype=torch.bfloat16)
     with real_kernel.passes(count), torch.autocast(real_kernel.device.type, torch.bfloat16):
-        peak = peak_extra_bytes(lambda: gradients(case.fused(*inputs), inputs, upstream), real_kernel.device)
+        peak = peak_bytes(lambda: gradients(case.fused(*inputs), inputs, upstream), real_kernel.device)
     assert 0 <= peak - sum(x.nbytes for x in inputs[: case.learned]) <= MIB
 
 
@@ -58,10 +44,10 @@ def test_autograd_adopts_the_early_gradients_without_a_copy(real_kernel):
     inputs = GAUSSIAN.inputs(real_kernel.device, rows=MIB // COLUMNS)
     with real_kernel.passes(1):
         loss = GAUSSIAN.fused(*inputs)
-    assert peak_extra_bytes(loss.backward, real_kernel.device) <= MIB
+    assert peak_bytes(loss.backward, real_kernel.device) <= MIB
 
 
 def test_a_forward_without_gradients_holds_none(real_kernel):
     inputs = GAUSSIAN.inputs(real_kernel.device, rows=MIB // COLUMNS)
     with real_kernel.passes(1), torch.no_grad():
-        assert peak_extra_bytes(lambda: GAUSSIAN.fused(*inputs), real_kernel.device) <= MIB
+        assert peak_bytes(lambda: GAUSSIAN.fused(*inputs), real_kernel.device) <= MIB

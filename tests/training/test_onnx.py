@@ -46,7 +46,8 @@ def test_a_loss_at_another_size(case, dynamo):
 @pytest.mark.parametrize("family", LIKELIHOODS)
 def test_every_family(family):
     loss, inputs = loss_of(family, "softplus", reduction="none"), inputs_for(family, (4, 5), "cpu")
-    model = exported(loss, inputs)
+    # These use no operation that the others lack, and torch takes up to half a minute to decompose each.
+    model = exported(loss, inputs, dynamo=family not in ("beta", "negative_binomial", "student_t"))
     for scale in (1, 300):
         scaled = [
             x / scale if is_share(family, name) else x * scale
