@@ -20,14 +20,22 @@ struct HazardTail {
 // The upper tail is exp(-hazard), and the lower one the rest.
 template <class V>
 FUSEDNLL_INLINE HazardTail<V> hazard_tail(typename V::Mask is_upper, V hazard, V log_hazard) {
-  const V survival = exp(-hazard);
-  const auto is_small = hazard < kLog2 / 2;
-  // The lower tail is 1 - deficit, times the hazard where that is small.
-  const V deficit = select(is_small, hazard * polynomial<polynomials::Exp>(-hazard), survival);
-  const V rest = 1 - deficit;
-  const V loss = -log1p(-deficit, rest).value - select(is_small, log_hazard, 0);
-  const V fall = xmul(survival, select(is_small, 1, hazard)) / rest;
-  return HazardTail<V>{select(is_upper, hazard, loss), select(is_upper, hazard, -fall)};
+  const auto is_lower = !is_upper;
+  // Survival data has no lower tails, and should not pay for them.
+  V loss = hazard;
+  V log_slope = hazard;
+  if (any(is_lower)) {
+    const V survival = exp(-hazard);
+    const auto is_small = hazard < kLog2 / 2;
+    // The lower tail is 1 - deficit, times the hazard where that is small.
+    const V deficit = select(is_small, hazard * polynomial<polynomials::Exp>(-hazard), survival);
+    const V rest = 1 - deficit;
+    const V lower_loss = -log1p(-deficit, rest).value - select(is_small, log_hazard, 0);
+    const V fall = xmul(survival, select(is_small, 1, hazard)) / rest;
+    loss = select(is_lower, lower_loss, loss);
+    log_slope = select(is_lower, -fall, log_slope);
+  }
+  return HazardTail<V>{loss, log_slope};
 }
 
 template <class V>

@@ -5,7 +5,7 @@ from fusednll.formulas.functions import function
 from fusednll.formulas.mathematics.logarithms import log1p
 from fusednll.formulas.mathematics.ranges import xmul
 from fusednll.formulas.mathematics.wide import Wide, narrow, select_wide, wide, wide_exp
-from fusednll.formulas.operations import LOG_2, exp, nearest_integer, polynomial, select, sqrt
+from fusednll.formulas.operations import LOG_2, exp, nearest_integer, polynomial, rarely, select, sqrt
 
 
 class HazardTail(Record):
@@ -22,9 +22,12 @@ def hazard_tail(is_upper: Mask, hazard: Value, log_hazard: Value) -> HazardTail:
     # The lower tail is 1 - deficit, times the hazard where that is small.
     deficit = select(is_small, hazard * polynomial("Exp", -hazard), survival)
     rest = 1 - deficit
-    loss = -log1p(-deficit, rest).value - select(is_small, log_hazard, 0)
+    lower_loss = -log1p(-deficit, rest).value - select(is_small, log_hazard, 0)
     fall = xmul(survival, select(is_small, 1, hazard)) / rest
-    return HazardTail(select(is_upper, hazard, loss), select(is_upper, hazard, -fall))
+    is_lower = ~is_upper
+    # Survival data has no lower tails, and should not pay for them.
+    loss, log_slope = rarely(is_lower, (lower_loss, -fall), (hazard, hazard), is_rare=False)
+    return HazardTail(loss, log_slope)
 
 
 class WideHazardTail(Record):
