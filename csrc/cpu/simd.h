@@ -24,6 +24,13 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 
+// x86 processors have had AVX2 since 2013. What is built for older ones is built quickly, and runs slowly.
+#if defined(__SSE2__) && !defined(__AVX2__)
+constexpr bool kIsLastResort = true;
+#else
+constexpr bool kIsLastResort = false;
+#endif
+
 template <class T, int kCount>
 struct VectorOf {
   typedef T Type __attribute__((vector_size(kCount * sizeof(T))));
@@ -154,12 +161,27 @@ struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
   }
 #endif
 
-  // The selections for unusual numbers would be a third of a logarithm's instructions.
-  static FUSEDNLL_INLINE void split(Raw x, Raw& mantissa, Raw& exponent) {
-    if (FUSEDNLL_RARELY(any(~((x >= Format<T>::kTiny) & (x <= Format<T>::kHuge))))) {
-      return Lane::PortableLane::split(x, mantissa, exponent);
-    }
-    Lane::split_normal(x, Lane::splat(Lane::kExponentOffset), mantissa, exponent);
+  static constexpr bool kSkipsUnusualNumbers = true;
+
+  using Bits = typename Format<T>::Bits;
+  using Signed = std::make_signed_t<Bits>;
+
+  // Anything but a positive normal number. Those are one range of bits, which is moved to the lowest
+  // integers.
+  static FUSEDNLL_INLINE Bool is_unusual(Raw x) {
+    constexpr Bits kLeast = Bits(1) << Format<T>::kMantissaBits, kSign = ~(~Bits(0) >> 1);
+    return bit_cast<Bool>(bit_cast<Vector<Bits>>(x) + (kSign - kLeast)) > Signed(~(2 * kLeast));
+  }
+
+  // In size. So is NaN.
+  static FUSEDNLL_INLINE Bool is_beyond(Raw x, T limit) {
+    return bit_cast<Bool>(Lane::abs(x)) > bit_cast<Signed>(limit);
+  }
+
+  // Right where the result is a normal number.
+  static FUSEDNLL_INLINE Raw add_to_exponent(Raw x, Raw low_bits) {
+    return bit_cast<Raw>(bit_cast<Vector<Bits>>(x) +
+                         (bit_cast<Vector<Bits>>(low_bits) << Format<T>::kMantissaBits));
   }
 };
 

@@ -20,14 +20,27 @@ constexpr int kTerms = (kIsFloat<V> ? sizeof(Table::kFloat) : sizeof(Table::kDou
 template <class Table, class V, int kIndex>
 constexpr double kCoefficient = (kIsFloat<V> ? +Table::kFloat : +Table::kDouble)[kIndex];
 
-// Horner's rule, unrolled at compile time so that the coefficients become immediates.
-template <class Table, int kNext = 0, class V>
-FUSEDNLL_INLINE V polynomial(V x, V sum = 0) {
-  if constexpr (kNext == kTerms<Table, V>) {
+// Horner's rule over every `kStride`th coefficient, unrolled so that they become immediates.
+template <class Table, int kNext, int kStride, class V>
+FUSEDNLL_INLINE V horner(V x, V sum = 0) {
+  if constexpr (kNext >= kTerms<Table, V>) {
     return sum;
   } else {
     const V coefficient = kCoefficient<Table, V, kNext>;
-    return polynomial<Table, kNext + 1>(x, kNext == 0 ? coefficient : fma(sum, x, coefficient));
+    return horner<Table, kNext + kStride, kStride>(x,
+                                                   kNext < kStride ? coefficient : fma(sum, x, coefficient));
+  }
+}
+
+// A CPU would wait on one long chain, so it takes the odd and the even powers side by side.
+template <class Table, class V>
+FUSEDNLL_INLINE V polynomial(V x) {
+  constexpr int kCount = kTerms<Table, V>;
+  if constexpr (V::kLanes == 1 || kCount < 7) {
+    return horner<Table, 0, 1>(x);
+  } else {
+    const V square = x * x;
+    return fma(horner<Table, kCount % 2, 2>(square), x, horner<Table, 1 - kCount % 2, 2>(square));
   }
 }
 
@@ -42,17 +55,34 @@ FUSEDNLL_INLINE V chebyshev(V x, V last = 0, V before_last = 0) {
   }
 }
 
+// exp(x) / 2^n, where n is the integer nearest to x / log 2.
 template <class V>
-FUSEDNLL_INLINE V exp(V x) {
-  if constexpr (V::Lane::kHasFunctionUnit) return V::Lane::exp(x.part[0]);
+FUSEDNLL_INLINE V reduced_exp(V x, V n) {
   // The high part of log 2 has so few bits that its product with n is exact, with or without FMA.
   constexpr double kLog2High = kIsFloat<V> ? 0x1.62e4p-1 : 0x1.62e42feep-1;
   constexpr double kLog2Low = kIsFloat<V> ? 1.4286068203094172321e-6 : 1.9082149292705878161e-10;
-  constexpr double kLimit = Format<typename V::Scalar>::kExpLimit;
-  x = at_most(at_least(x, -kLimit), kLimit);
-  const V n = round(x * (1 / kLog2));
   const V r = fma(n, -kLog2Low, fma(n, -kLog2High, x));
-  return scale(fma(fma(polynomial<polynomials::Exp>(r), r, 1), r, 1), n);
+  return fma(fma(polynomial<polynomials::Exp>(r), r, 1), r, 1);
+}
+
+template <class V>
+FUSEDNLL_INLINE V exp(V x) {
+  using Lane = typename V::Lane;
+  constexpr double kLimit = Format<typename V::Scalar>::kExpLimit;
+  if constexpr (Lane::kHasFunctionUnit) {
+    return Lane::exp(x.part[0]);
+  } else if constexpr (Lane::kSkipsUnusualNumbers) {
+    const bool may_leave_range = any_beyond(x, (Lane::kBias - 2) * kLog2);
+    if (FUSEDNLL_RARELY(may_leave_range)) x = at_most(at_least(x, -kLimit), kLimit);
+    constexpr double kShift = 1.5 * Lane::kIntegerStep;  // Adding it leaves n in the lowest bits.
+    const V shifted = fma(x, 1 / kLog2, kShift), reduced = reduced_exp(x, shifted - kShift);
+    if (FUSEDNLL_RARELY(may_leave_range)) return scale(reduced, shifted - kShift);
+    return add_to_exponent(reduced, shifted);
+  } else {
+    x = at_most(at_least(x, -kLimit), kLimit);
+    const V n = round(x * (1 / kLog2));
+    return scale(reduced_exp(x, n), n);
+  }
 }
 
 template <class V>

@@ -49,6 +49,10 @@ struct PortableLane {
   // `tame_divide`.
   static constexpr bool kHasFunctionUnit = false;
 
+  // Zeros, subnormals, infinities and NaN cost exp and log a third of their instructions. A target with this
+  // set spends those only on packs that hold such a number. The other elements' bits do not change.
+  static constexpr bool kSkipsUnusualNumbers = false;
+
   static FUSEDNLL_INLINE Raw splat(T x) { return x - Raw{}; }
   static FUSEDNLL_INLINE Raw divide(Raw a, Raw b) { return a / b; }
   static FUSEDNLL_INLINE Raw reciprocal(Raw x) { return T(1) / x; }

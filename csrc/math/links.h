@@ -28,9 +28,9 @@ struct Linked {
   V slope;
 };
 
+// For a caller that has e = exp(-|raw|).
 template <class V>
-FUSEDNLL_INLINE Linked<V> sigmoid(V raw) {
-  const V e = exp(-abs(raw));
+FUSEDNLL_INLINE Linked<V> sigmoid_from(V raw, V e) {
   const V larger = reciprocal(1 + e);
   const V smaller = e * larger;
   return Linked<V>{select(raw < 0, smaller, larger), smaller * larger};
@@ -38,18 +38,20 @@ FUSEDNLL_INLINE Linked<V> sigmoid(V raw) {
 
 template <class V>
 FUSEDNLL_INLINE Linked<V> linked(V raw, Linking<V> link) {
+  // One exponential serves every link, which keeps a loop small that only learns the link as it runs.
+  const V power = exp(link.is_exp ? raw : -abs(raw));
   V bare{}, slope{};
   if (link.is_exp) {
-    bare = exp(raw);
-    slope = bare;
+    bare = power;
+    slope = power;
   } else {
     if (link.is_softplus) {
-      const Softplus<V> soft = softplus(raw);
+      const Softplus<V> soft = softplus_from(raw, power);
       bare = soft.value;
       slope = soft.slope;
     } else {
       if (link.is_sigmoid) {
-        const Linked<V> share = sigmoid(raw);
+        const Linked<V> share = sigmoid_from(raw, power);
         bare = share.value;
         slope = share.slope;
       } else {

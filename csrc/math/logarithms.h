@@ -44,11 +44,16 @@ struct Softplus {
   V slope;
 };
 
+// For a caller that has e = exp(-|x|).
 template <class V>
-FUSEDNLL_INLINE Softplus<V> softplus(V x) {
-  const V e = exp(-abs(x));
+FUSEDNLL_INLINE Softplus<V> softplus_from(V x, V e) {
   return Softplus<V>{fma(e, polynomial<polynomials::Softplus>(e), at_least(x, 0)),
                      tame_divide(select(x < 0, e, 1), 1 + e)};
+}
+
+template <class V>
+FUSEDNLL_INLINE Softplus<V> softplus(V x) {
+  return softplus_from(x, exp(-abs(x)));
 }
 
 }  // namespace fusednll

@@ -90,8 +90,24 @@ struct PackOf<LaneType, std::integer_sequence<int, i...>> {
     FUSEDNLL_EACH(V, Lane::select(condition.part[i], a.part[i], b.part[i]));
   }
 
+  // These two are for lanes with `kSkipsUnusualNumbers`.
+  friend FUSEDNLL_INLINE bool any_beyond(V x, Scalar limit) {
+    return Lane::any((Lane::is_beyond(x.part[i], limit) | ...));
+  }
+  friend FUSEDNLL_INLINE V add_to_exponent(V x, V low_bits) {
+    FUSEDNLL_EACH(V, Lane::add_to_exponent(x.part[i], low_bits.part[i]));
+  }
+
   friend FUSEDNLL_INLINE Split<V> split(V x) {
     Split<V> parts;
+    if constexpr (Lane::kSkipsUnusualNumbers) {
+      if (!FUSEDNLL_RARELY(Lane::any((Lane::is_unusual(x.part[i]) | ...)))) {
+        (Lane::split_normal(x.part[i], Lane::splat(Lane::kExponentOffset), parts.mantissa.part[i],
+                            parts.exponent.part[i]),
+         ...);
+        return parts;
+      }
+    }
     (Lane::split(x.part[i], parts.mantissa.part[i], parts.exponent.part[i]), ...);
     return parts;
   }

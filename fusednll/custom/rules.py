@@ -174,7 +174,7 @@ RULES: dict[str, Callable[..., Step]] = {
     "expm1": _unary(_expm1),
     "log": _log,
     "log1p": _log1p,
-    "sigmoid": _of_record(links.sigmoid),
+    "sigmoid": _of_record(lambda x: links.sigmoid_from(x, exp(-abs(x)))),
     "softplus": _of_record(logarithms.softplus),
     "lgamma": _of_record(gamma_function.log_gamma),
     "erf": _unary(lambda x: (normal.erf(x), exp(-x * x) * (2 / math.sqrt(math.pi)))),

@@ -2,7 +2,7 @@
 
 from fusednll.formulas.expression import Double, Flag, Record, Value
 from fusednll.formulas.functions import function
-from fusednll.formulas.mathematics.logarithms import log1p, softplus
+from fusednll.formulas.mathematics.logarithms import log1p, softplus, softplus_from
 from fusednll.formulas.mathematics.ranges import out_of_range
 from fusednll.formulas.mathematics.wide import ONE, Wide, select_wide, wide, wide_exp
 from fusednll.formulas.operations import (
@@ -39,8 +39,8 @@ class Linked(Record):
 
 
 @function()
-def sigmoid(raw: Value) -> Linked:
-    e = exp(-abs(raw))
+def sigmoid_from(raw: Value, e: Value) -> Linked:
+    """For a caller that has e = exp(-|raw|)."""
     larger = 1 / (1 + e)
     smaller = e * larger
     return Linked(select(raw < 0, smaller, larger), smaller * larger)
@@ -48,7 +48,9 @@ def sigmoid(raw: Value) -> Linked:
 
 @function()
 def linked(raw: Value, link: Linking) -> Linked:
-    power, soft, share = exp(raw), softplus(raw), sigmoid(raw)
+    # One exponential serves every link, which keeps a loop small that only learns the link as it runs.
+    power = exp(branch(link.is_exp, raw, -abs(raw)))
+    soft, share = softplus_from(raw, power), sigmoid_from(raw, power)
     bare, slope = branch(
         link.is_exp,
         (power, power),

@@ -58,8 +58,13 @@ class Softplus(Record):
 
 
 @function()
-def softplus(x: Value) -> Softplus:
-    e = exp(-abs(x))
+def softplus_from(x: Value, e: Value) -> Softplus:
+    """For a caller that has e = exp(-|x|)."""
     return Softplus(
         fma(e, polynomial("Softplus", e), at_least(x, 0)), tame_divide(select(x < 0, e, 1), 1 + e)
     )
+
+
+@function()
+def softplus(x: Value) -> Softplus:
+    return softplus_from(x, exp(-abs(x)))
