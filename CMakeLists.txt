@@ -80,6 +80,7 @@ function(add_cpu_kernel isa)
   file(WRITE ${for_users}/${isa}.options "${ARGN}")
   add_library(cpu_${isa} OBJECT csrc/cpu/kernel.cpp csrc/cpu/find_loops.cpp csrc/cpu/stage_loops.cpp
     csrc/cpu/whole_rows.cpp)
+  target_precompile_headers(cpu_${isa} PRIVATE csrc/cpu/general_loops.h)
   set(targets cpu_${isa})
   # Families compile apart: in parallel, and only when they change.
   foreach(header ${family_headers})
@@ -87,6 +88,7 @@ function(add_cpu_kernel isa)
     add_library(cpu_${isa}_${family} OBJECT csrc/cpu/formula_loop.cpp)
     target_compile_definitions(cpu_${isa}_${family} PRIVATE
       FUSEDNLL_FAMILY=${family} FUSEDNLL_FAMILY_HEADER="families/${family}.h")
+    target_precompile_headers(cpu_${isa}_${family} REUSE_FROM cpu_${isa})
     list(APPEND targets cpu_${isa}_${family})
   endforeach()
   foreach(target ${targets})
@@ -101,6 +103,7 @@ endfunction()
 # The baseline comes first, so that the linker keeps its copy of any inline function that they share.
 add_cpu_kernel(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_cpu_kernel(avx2 -mavx2 -mfma -mf16c -mbmi2)
+  # With its usual tuning GCC 12 copies a pack in 16-byte pieces, and the next whole load waits for them.
+  add_cpu_kernel(avx2 -mavx2 -mfma -mf16c -mbmi2 -mtune=skylake-avx512)
   add_cpu_kernel(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mbmi2 -mprefer-vector-width=512)
 endif()

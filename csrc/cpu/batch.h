@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "core/row_launch.h"
+#include "cpu/read_write.h"
 #include "cpu/side_by_side.h"
 #include "cpu/stream.h"
 

@@ -1,6 +1,7 @@
 // Reads a source whose values come round again, such as one for each column, from a copy of one round.
 #pragma once
 
+#include "cpu/read_write.h"
 #include "cpu/stream.h"
 
 namespace fusednll::FUSEDNLL_ISA {

@@ -24,15 +24,16 @@ FUSEDNLL_INLINE Formula made_plain(Formula formula) {
   return formula;
 }
 
-template <class F, class T, bool kHasTerms>
+template <class F, bool kHasTerms>
 __attribute__((noinline)) TileResult plain_tile(const Evaluation& evaluation, const TileStreams& streams,
                                                 int count) {
-  return fast_tile<F, T, kHasTerms>(evaluation, streams, count, made_plain<F>(evaluation.formula), streams);
+  return fast_tile<F, float, kHasTerms>(evaluation, streams, count, made_plain<F>(evaluation.formula),
+                                        streams);
 }
 
 // The loop's own branches show in a short formula. This is the same loop with those settled, for the usual
 // tile: one dtype, a summed loss, and one upstream gradient. Its bits are those of `otherwise`.
-template <class F, Stream::Kind kKind, bool kHasTerms>
+template <class F, Stream::Kind kKind>
 FUSEDNLL_INLINE TileResult usual_tile(const Evaluation& evaluation, const TileStreams& general, int count,
                                       Formula formula, TileFunction otherwise) {
   constexpr int kUpstream = Slots{F::kParameters}.upstream();
@@ -46,12 +47,11 @@ FUSEDNLL_INLINE TileResult usual_tile(const Evaluation& evaluation, const TileSt
     const bool is_optional = F::kLastIsOptional && i == F::kParameters - 1;
     streams.sources[i] = is_optional ? source : Stream::of(source.data, kKind);
     streams.outputs[gradient_of(i)] = Stream::of(gradient.data, kKind);
-    if (kHasTerms && i < F::kParameters) streams.terms[i] = general.terms[i];
     usual &= (is_optional || (source.kind == kKind && source.wrap == -1)) &&
              (!formula.wants_gradient(i) || gradient.kind == kKind);
   }
   if (!usual) return otherwise(evaluation, general, count);
-  return fast_tile<F, float, kHasTerms>(evaluation, general, count, formula, streams);
+  return fast_tile<F, float, /*kHasTerms=*/false>(evaluation, general, count, formula, streams);
 }
 
 // Makes a Formula one in which every element counts the same.
@@ -63,12 +63,11 @@ FUSEDNLL_INLINE Formula made_unweighted(Formula formula) {
   return formula;
 }
 
-template <class F, bool kHasTerms, bool kIsPlain>
+template <class F>
 TileResult unweighted_tile(const Evaluation& evaluation, const TileStreams& streams, int count) {
-  return usual_tile<F, Stream::Kind::kComputeType, kHasTerms>(
-      evaluation, streams, count,
-      made_unweighted<F>(kIsPlain ? made_plain<F>(evaluation.formula) : evaluation.formula),
-      kIsPlain ? plain_tile<F, float, kHasTerms> : any_tile<F, float, kHasTerms>);
+  return usual_tile<F, Stream::Kind::kComputeType>(evaluation, streams, count,
+                                                   made_unweighted<F>(made_plain<F>(evaluation.formula)),
+                                                   plain_tile<F, /*kHasTerms=*/false>);
 }
 
 // For the gradients of all of a drop-in's parameters, or of none.
@@ -77,7 +76,7 @@ TileResult drop_in_tile(const Evaluation& evaluation, const TileStreams& streams
   Formula formula = evaluation.formula;
   formula.constant = kConstant;
   formula.outputs = kOutputs;
-  return usual_tile<F, kKind, /*kHasTerms=*/false>(evaluation, streams, count, formula, any_tile<F, float>);
+  return usual_tile<F, kKind>(evaluation, streams, count, formula, any_tile<F, float>);
 }
 
 template <class F, Stream::Kind kKind, uint32_t kOutputs>
@@ -119,56 +118,52 @@ TileResult zero_tile(const Evaluation& evaluation, const TileStreams& streams, i
                                : TileResult{};
 }
 
-template <class F, class T>
-TileFunction choose_zero_tile(const Formula& formula) {
-  if constexpr (F::kIsCheapAtZero && std::is_same_v<T, float>) {
-    if (!formula.small_floors && !formula.wants_gradient(F::kParameters) &&
-        formula.constant == Constant::kExact) {
-      return zero_tile<F>;
-    }
+template <class F>
+void specialise_drop_in(const Evaluation& evaluation, FormulaLoops<float>& loops) {
+  switch (evaluation.dtype) {
+    case DType::kBFloat16:
+      loops.plain = choose_drop_in_tile<F, Stream::Kind::kBFloat16>(evaluation.formula);
+      break;
+    case DType::kFloat16:
+      loops.plain = choose_drop_in_tile<F, Stream::Kind::kHalf>(evaluation.formula);
+      break;
+    default: loops.plain = choose_drop_in_tile<F, Stream::Kind::kComputeType>(evaluation.formula);
   }
-  return nullptr;
 }
 
-template <class F, class T, bool kHasTerms>
-TileFunction choose_tile_function(const Evaluation& evaluation) {
-  if (evaluation.formula.small_floors) return careful_tile<F, T>;
-  if constexpr (!F::kDropIn) {
-    const auto is_already = [kind = FormulaKind(evaluation.formula)](FormulaKind made) {
-      return memcmp(&kind, &made, sizeof kind) == 0;
-    };
-    const bool is_plain = is_already(made_plain<F>(evaluation.formula));
-    if (std::is_same_v<T, float> && is_already(made_unweighted<F>(evaluation.formula))) {
-      if (is_plain) return unweighted_tile<F, kHasTerms, /*kIsPlain=*/true>;
-      if (!kHasTerms) return unweighted_tile<F, /*kHasTerms=*/false, /*kIsPlain=*/false>;
-    }
-    if (is_plain) return plain_tile<F, T, kHasTerms>;
+template <class F>
+void specialise(const Formula& formula, FormulaLoops<float>& loops) {
+  const auto is_already = [kind = FormulaKind(formula)](FormulaKind made) {
+    return memcmp(&kind, &made, sizeof kind) == 0;
+  };
+  if (is_already(made_plain<F>(formula))) {
+    loops.plain =
+        is_already(made_unweighted<F>(formula)) ? unweighted_tile<F> : plain_tile<F, /*kHasTerms=*/false>;
+    loops.with_terms = plain_tile<F, /*kHasTerms=*/true>;
   }
-  if constexpr (F::kDropIn && std::is_same_v<T, float> && !kHasTerms) {
-    switch (evaluation.dtype) {
-      case DType::kBFloat16: return choose_drop_in_tile<F, Stream::Kind::kBFloat16>(evaluation.formula);
-      case DType::kFloat16: return choose_drop_in_tile<F, Stream::Kind::kHalf>(evaluation.formula);
-      default: return choose_drop_in_tile<F, Stream::Kind::kComputeType>(evaluation.formula);
-    }
+  if constexpr (F::kIsCheapAtZero) {
+    if (!formula.wants_gradient(F::kParameters) && formula.constant == Constant::kExact)
+      loops.at_zero = zero_tile<F>;
   }
-  return any_tile<F, T, kHasTerms>;
 }
 
 }  // namespace
 
+// These loops are most of the build. So each further one must be worth a tenth of a common call's time.
 template <class F, class T>
 FormulaLoops<T> loops_of_family(const Evaluation& evaluation) {
-  if constexpr (F::kIsPart) {  // Parts are many, and each further loop would add seconds to the build.
-    TileFunction only = careful_tile<F, T>;
-    if constexpr (std::is_same_v<T, float>) {
-      if (!evaluation.formula.small_floors) only = any_tile<F, T, /*kHasTerms=*/true>;
+  constexpr bool kIsFloat32 = std::is_same_v<T, float>;
+  FormulaLoops<T> loops{careful_tile<F, T>, careful_tile<F, T>, record_terms<F, T>};
+  if constexpr (!kIsLastResort && (kIsFloat32 || !F::kIsPart)) {
+    if (evaluation.formula.small_floors) return loops;
+    loops.plain = loops.with_terms = any_tile<F, T>;
+    if constexpr (kIsFloat32 && F::kDropIn) {
+      specialise_drop_in<F>(evaluation, loops);
+    } else if constexpr (kIsFloat32 && !F::kIsPart) {
+      specialise<F>(evaluation.formula, loops);
     }
-    return {only, only, record_terms<F, T>};
-  } else {
-    return {choose_tile_function<F, T, /*kHasTerms=*/false>(evaluation),
-            choose_tile_function<F, T, /*kHasTerms=*/true>(evaluation), record_terms<F, T>,
-            choose_zero_tile<F, T>(evaluation.formula)};
   }
+  return loops;
 }
 
 template FormulaLoops<float> loops_of_family<families::FUSEDNLL_FAMILY, float>(const Evaluation&);

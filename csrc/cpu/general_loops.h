@@ -70,7 +70,7 @@ TileResult careful_tile(const Evaluation& evaluation, const TileStreams& streams
 }
 
 // `formula` and `settled` are the evaluation's and `streams`, with what is known of them at compile time.
-template <class F, class T, bool kHasTerms = false>
+template <class F, class T, bool kHasTerms>
 FUSEDNLL_INLINE TileResult fast_tile(const Evaluation& evaluation, const TileStreams& streams, int count,
                                      Formula formula, const TileStreams& settled) {
   formula.small_floors = 0;
@@ -80,7 +80,7 @@ FUSEDNLL_INLINE TileResult fast_tile(const Evaluation& evaluation, const TileStr
   return {sum_lanes<T>(progress.loss), 0};
 }
 
-template <class F, class T, bool kHasTerms = false>
+template <class F, class T, bool kHasTerms = true>
 __attribute__((noinline)) TileResult any_tile(const Evaluation& evaluation, const TileStreams& streams,
                                               int count) {
   return fast_tile<F, T, kHasTerms>(evaluation, streams, count, with_known_links<F>(evaluation.formula),

@@ -4,7 +4,7 @@
 // A panel holds a band of rows of that length, or a strip of such a band, and is filled square by square.
 #pragma once
 
-#include "cpu/tiles.h"
+#include "cpu/read_write.h"
 
 namespace fusednll::FUSEDNLL_ISA {
 

@@ -4,7 +4,7 @@
 // Asked for all at once, it would stall the core as long as the reads themselves would.
 #pragma once
 
-#include "cpu/tiles.h"
+#include "cpu/tile.h"
 
 namespace fusednll::FUSEDNLL_ISA {
 

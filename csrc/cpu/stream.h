@@ -3,13 +3,14 @@
 // The common dtypes are converted inside that loop, where the arithmetic hides the wait for memory.
 #pragma once
 
-#include "cpu/tiles.h"
+#include "cpu/convert.h"
+#include "cpu/tile.h"
 
 namespace fusednll::FUSEDNLL_ISA {
 
-// Four vectors need AVX-512's 32 registers.
+// Four chains hide a formula's latency. With 16 registers they spill, which costs less than waiting does.
 template <class T>
-using Values = Pack<Lane<T>, sizeof(T) == 4 && kVectorBytes == 64 ? 4 : 2>;
+using Values = Pack<Lane<T>, sizeof(T) == 4 && !kIsLastResort ? 4 : 2>;
 
 template <class T>
 constexpr int kWidth = sizeof(Values<T>) / sizeof(T);

@@ -2,7 +2,7 @@
 // double. A maximum goes the same way.
 #pragma once
 
-#include "cpu/tiles.h"
+#include "cpu/read_write.h"
 
 namespace fusednll::FUSEDNLL_ISA {
 
