@@ -42,7 +42,8 @@ set(bindings
   csrc/python/cpu_backend.cpp
   csrc/python/dropped.cpp
   csrc/python/module.cpp
-  csrc/python/programs.cpp)
+  csrc/python/programs.cpp
+  csrc/python/total.cpp)
 pybind11_add_module(_native NO_EXTRAS ${eager_call} ${bindings}
   csrc/cpu/loaded_loops.cpp
   csrc/cpu/run.cpp

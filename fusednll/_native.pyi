@@ -154,7 +154,7 @@ def loss(key: object, call: Call | None, packing: Packing | None, /, *operands: 
     """
 
 def forward(ctx: Any, results: tuple[Any, ...], /, *differentiated: Tensor) -> Tensor:
-    """The autograd Function's, which `loss` applies."""
+    """An autograd Function's. `results` has what becomes `ctx.job`, the tensors to save, and the loss."""
 
 def backward(ctx: Any, upstream: Tensor, /) -> Gradients: ...
 
@@ -177,18 +177,29 @@ def operator_gradients(
 ) -> bool:
     """False if the kernels cannot take the operands."""
 
-# Kinds of unusual value, as bits.
-ZERO: int
-INFINITE: int
-EXTREME: int  # Any other size outside [2**-32, 2**32).
-UNKNOWN: int  # NaN, float16, or anything but a plain tensor on the CPU.
-KEPT_SHIFT: int
+def look_at(held: dict[Any, Any], kept: Tensor, matrices: frozenset[str], /) -> list[Any] | None:
+    """None if a tensor in `held` may do harm. Or else the values that it cannot read and that may hold more.
 
-def unusual_values(values: Tensor, kept: Tensor, /) -> int:
-    """The kinds among the dropped values, and those among the kept ones shifted left by `KEPT_SHIFT`.
-
-    If the shape of `values` neither starts with that of `kept` nor broadcasts to it, each counts as both.
+    A dropped entry may if it is NaN, float16, or of a size outside [2**-32, 2**32). Any but the first two is
+    excused if a kept entry is of its kind, and the tensor is constant, one value, or named in `matrices`. If
+    a tensor's shape neither starts with that of `kept` nor broadcasts to it, each entry counts as both.
     """
+
+def has_suspect_losses(log_prob: Tensor, kept: Tensor, limit: float, /) -> bool:
+    """Whether a dropped one is NaN or reaches `limit` in size. Also true of what it cannot read."""
+
+def negated_total(
+    log_prob: Tensor, kept: Tensor | None, is_mean: bool, /
+) -> tuple[Tensor, Tensor | None, float] | None:
+    """The loss without autograd, `kept` as autograd can save it, and what the sum was divided by.
+
+    None unless the two are contiguous, of one size and on the CPU, and `log_prob` is float32 or float64.
+    """
+
+def negated_total_gradient(
+    upstream: Tensor, kept: Tensor | None, shape: tuple[int, ...], divisor: float, /
+) -> Tensor | None:
+    """`upstream / -divisor` in `shape`, and 0 where not `kept`. None if it cannot read them."""
 
 def with_stand_ins(
     values: Tensor, kept: Tensor, event_rank: int, stand_ins: Tensor | None, /

@@ -180,7 +180,31 @@ def test_options_with_more_targets_than_parameters(name, options):
 @pytest.mark.parametrize("given", ["probs", "logits"])
 @pytest.mark.parametrize("kind", [torchs.Categorical, type("Policy", (torchs.Categorical,), {})])
 def test_categorical(kind, given):
-    assert_is_log_prob(lambda x: kind(**{given: x}), fused=True)
+    assert_is_log_prob(lambda x: kind(**{given: x}), fused=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32], ids=str)
+def test_torchs_categorical_takes_the_kernel_unless_reading_one_logit_serves(backend, dtype):
+    raw = torch.randn(6, 3, device=backend.device, requires_grad=True)
+    labels, mask = torch.tensor([2, -100, 0, 1, 7, 2], device=backend.device), MASK.to(backend.device)
+    distribution = torchs.Categorical(logits=raw)
+    is_read = backend.name == "cpu" and dtype is torch.int64
+    assert fn.explain(distribution, labels.to(dtype)).is_fused == (
+        not is_read and backend.name != "reference"
+    )
+    expected = torch.nn.functional.cross_entropy(raw[mask], labels[mask])
+    assert_close(
+        with_gradient(fn.nll(distribution, labels.to(dtype), mask), raw), with_gradient(expected, raw)
+    )
+
+
+@pytest.mark.parametrize(
+    ("label", "error", "match"), [(-1, ValueError, "target"), (3, IndexError, "Target 3")]
+)
+@pytest.mark.parametrize("mask", [None, MASK])
+def test_torchs_categorical_names_a_target_that_is_no_class(label, error, match, mask):
+    with pytest.raises(error, match=match):
+        fn.nll(torchs.Categorical(logits=torch.randn(6, 3)), torch.tensor([label, 0, 1, 2, 0, 1]), mask)
 
 
 def with_attributes(distribution, **attributes):

@@ -17,4 +17,7 @@ void bind_operators(py::module_& module);
 // What likelihoods with no kernel need to know of their dropped elements.
 void bind_dropped(py::module_& module);
 
+// The sum or mean of their losses, on the CPU.
+void bind_total(py::module_& module);
+
 }  // namespace fusednll

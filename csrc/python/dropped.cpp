@@ -6,17 +6,17 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <utility>
 
-#include "cpu/team.h"
 #include "python/bindings.h"
+#include "python/blocks.h"
 #include "python/tensor.h"
 
-namespace fusednll {
+namespace fusednll::flat {
 namespace {
 
 // Kinds of unusual value, as bits. Those of kept elements are shifted.
-constexpr int kZero = 1, kInfinite = 2, kExtreme = 4, kUnknown = 8, kKeptShift = 4;
-constexpr int64_t kBlock = 1 << 15, kChunk = 256;
+constexpr int kZero = 1, kInfinite = 2, kExtreme = 4, kUnknown = 8, kAnyDropped = 15, kKeptShift = 4;
 
 // Operands that broadcast, with neighbouring dimensions merged where all of them allow it.
 template <int N>
@@ -48,16 +48,8 @@ class Walk {
   // The union of the bits that `run(offsets, strides, count, bits so far)` gives for each run of elements.
   template <class Run>
   int over_runs(Run run) const {
-    if (elements_ <= kBlock) return over_range(0, elements_, run);
-    const int64_t blocks = (elements_ + kBlock - 1) / kBlock;
     std::atomic<int> bits = 0;
-    cpu::run_on_team(thread_count(), [&](int member, int members) {
-      int own = 0;
-      for (int64_t block = blocks * member / members; block < blocks * (member + 1) / members; ++block) {
-        own |= over_range(block * kBlock, std::min((block + 1) * kBlock, elements_), run);
-      }
-      bits |= own;
-    });
+    for_blocks(elements_, [&](int64_t first, int64_t end) { bits |= over_range(first, end, run); });
     return bits;
   }
 
@@ -194,17 +186,15 @@ bool line_up(Strided& mask, const Strided& values) {
   return values.rank <= mask.rank && broadcasts(values, mask);
 }
 
-py::object unusual_values(Objects arguments) {
-  Strided values, mask;
+// The kinds among the dropped values, and shifted those among the kept ones.
+int unusual_values(const Strided& values, Strided mask) {
   // Ordinary values overflow float16 too easily to vouch for any.
-  if (!read_on_cpu(arguments[0], values) || values.dtype == DType::kFloat16) return py::int_(kUnknown);
+  if (values.dtype == DType::kFloat16) return kUnknown;
   int bits = 0;
   visit(values.dtype, [&](auto stored) {
     using Stored = decltype(stored);
     if (values.dtype == DType::kBool || !has_unusual<Stored>(values)) return;
-    if (!read_mask(arguments[1], mask)) {
-      bits = kUnknown;
-    } else if (line_up(mask, values)) {
+    if (line_up(mask, values)) {
       bits = kinds_in<Stored>(values, mask);
     } else {  // Each value may belong to elements of both sorts.
       char dropped = 0;
@@ -212,7 +202,69 @@ py::object unusual_values(Objects arguments) {
       bits = kinds_in<Stored>(values, mask) * (1 | 1 << kKeptShift);
     }
   });
-  return py::int_(bits);
+  return bits;
+}
+
+bool is_one_value(const Strided& values) {
+  for (int dim = 0; dim < values.rank; ++dim) {
+    if (values.stride(dim)) return false;
+  }
+  return true;
+}
+
+// Numbers, strings and shapes.
+bool holds_nothing(PyObject* object) {
+  if (PyTuple_Check(object)) {
+    const Objects items = Objects::of(object);
+    return std::all_of(items.items, items.items + items.count, [](PyObject* x) { return PyLong_Check(x); });
+  }
+  return object == Py_None || PyLong_Check(object) || PyFloat_Check(object) || PyUnicode_Check(object);
+}
+
+py::object look_at(Objects arguments) {
+  const py::handle held = arguments[0], matrices = arguments[2];
+  if (!PyDict_Check(held.ptr())) throw py::type_error("expected a dict");
+  Strided mask;
+  if (!read_mask(arguments[1], mask)) return {};
+  py::list others;
+  PyObject *name, *each;
+  for (Py_ssize_t position = 0; PyDict_Next(held.ptr(), &position, &name, &each);) {
+    if (holds_nothing(each)) continue;
+    if (Strided values; !read_on_cpu(each, values)) {
+      others.append(each);
+    } else if (const int found = unusual_values(values, mask); found & kAnyDropped) {
+      // Flags, open bounds, triangles and a value that all elements share have such entries by design, and
+      // then kept elements have them too.
+      if (found & kAnyDropped & ~(found >> kKeptShift & ~kUnknown)) return {};
+      if (requires_grad(each) && !is_one_value(values) && !matrices.contains(py::handle(name))) return {};
+    }
+  }
+  return std::move(others);
+}
+
+py::object has_suspect_losses(Objects arguments) {
+  Strided losses, mask;
+  const float limit = arguments[2].cast<float>();
+  if (!read_on_cpu(arguments[0], losses) || losses.dtype == DType::kFloat16 || !is_floating(losses.dtype) ||
+      !read_mask(arguments[1], mask) || !broadcasts(losses, mask)) {
+    return py::bool_(true);
+  }
+  int is_suspect = 0;
+  visit_floating(losses.dtype, [&](auto stored) {
+    is_suspect = Walk<2>({&losses, &mask}).over_runs([&](auto offsets, auto strides, int64_t count, int) {
+      const auto* const x = reinterpret_cast<const decltype(stored)*>(losses.data) + offsets[0];
+      const char* const kept = mask.data + offsets[1];
+      const auto is_large = [&](int64_t i) { return !(std::fabs(as_floating(x[i])) < limit); };
+      int found = 0;
+      if (strides[0] == 1) {
+        for (int64_t i = 0; i < count; ++i) found |= is_large(i);
+        if (!std::exchange(found, 0)) return 0;
+      }
+      for (int64_t i = 0; i < count; ++i) found |= is_large(i * strides[0]) & !kept[i * strides[1]];
+      return found;
+    });
+  });
+  return py::bool_(is_suspect);
 }
 
 // Narrows `values` to its first kept element or event. False if there is none.
@@ -281,15 +333,10 @@ py::object with_stand_ins(Objects arguments) {
 }
 
 }  // namespace
+}  // namespace fusednll::flat
 
-void bind_dropped(py::module_& module) {
-  define_fast<unusual_values>(module, "unusual_values");
-  define_fast<with_stand_ins>(module, "with_stand_ins");
-  module.attr("ZERO") = kZero;
-  module.attr("INFINITE") = kInfinite;
-  module.attr("EXTREME") = kExtreme;
-  module.attr("UNKNOWN") = kUnknown;
-  module.attr("KEPT_SHIFT") = kKeptShift;
+void fusednll::bind_dropped(py::module_& module) {
+  define_fast<flat::look_at>(module, "look_at");
+  define_fast<flat::has_suspect_losses>(module, "has_suspect_losses");
+  define_fast<flat::with_stand_ins>(module, "with_stand_ins");
 }
-
-}  // namespace fusednll

@@ -42,4 +42,5 @@ PYBIND11_MODULE(_native, module) {
   bind_engine(module);
   bind_operators(module);
   bind_dropped(module);
+  bind_total(module);
 }

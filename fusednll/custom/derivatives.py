@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusednll.custom.graph import Node, Term, ordered
-from fusednll.custom.guards import Guard, Guards
+from fusednll.custom.guards import ALWAYS, Guard, Guards
 from fusednll.custom.rules import RULES, Input, Step, times
 from fusednll.formulas import Parameter, Real, Terms, Value, branch, select
 
@@ -18,7 +18,7 @@ def terms_of(loss: Term, guards: Guards, *inputs: Any) -> Terms:
     """`inputs` are each `Parameter`, and then the target."""
     forward, parameters = _Forward(inputs[:-1], inputs[-1]), len(inputs) - 1
     value = forward.value(loss)
-    shares: dict[Term, _Shares] = {loss: {frozenset(): [1.0]}}
+    shares: dict[Term, _Shares] = {loss: {ALWAYS: [1.0]}}
     # A parameter also gets those that depend on whether it has a link: in itself, or in its logarithm.
     unlinked: dict[Term, _Shares] = {}
     linked: dict[Term, _Shares] = {}

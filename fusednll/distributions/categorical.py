@@ -66,5 +66,9 @@ class Categorical(Container, CategoricalLaw):
         return f"{type(self).__name__}({'probs' if self._holds_probs else 'logits'}={self._param.shape})"
 
 
+class Normalised(Categorical):
+    """On the logits of torch's class, whose constructor has normalised them."""
+
+
 def computed_in(param: Tensor) -> torch.dtype:
     return torch.promote_types(param.dtype, torch.float32)

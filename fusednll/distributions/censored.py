@@ -24,6 +24,7 @@ class Censored(Wrapper, CensoredLaw):
     """
 
     word, _stand_ins = "censored", {"lower": -math.inf, "upper": math.inf}
+    adds_atoms = True
     arg_constraints = {"lower": constraints.real, "upper": constraints.real}
 
     def __init__(

@@ -5,25 +5,31 @@ import math
 import torch
 from torch import Tensor
 
+from fusednll._native import with_stand_ins
 from fusednll.backends.errors import DomainError
 from fusednll.backends.reference import widest_dtype
 from fusednll.backends.reference.report import report
-from fusednll.core.shapes import is_covered
-from fusednll.distributions.categorical import Categorical, computed_in
+from fusednll.core.shapes import is_covered, is_same
+from fusednll.distributions.categorical import Categorical, Normalised, computed_in
 from fusednll.distributions.dropped import shape_and_kept
 from fusednll.distributions.fusion import Fusion, Report
 from fusednll.distributions.stand_ins import used_by
-from fusednll.distributions.unfused import UNSIGNED, computed, reduced
+from fusednll.distributions.total import computed, is_eager_on_cpu, loss_of, reduced
+from fusednll.distributions.unfused import UNSIGNED
 from fusednll.engine.operands import dense
 from fusednll.engine.weighted import Options
 
 _LONGEST_NARROW_SUM = 1024
+_FIRST_CLASS = torch.zeros((), dtype=torch.int64, device="cpu")
 
 
 def class_loss(
     distribution: Categorical, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
 ) -> Tensor:
-    if _obstacle(distribution, target):
+    if _is_picked(distribution, target):
+        if (loss := _picked_loss(distribution, target, dense(mask), dense(weight), options)) is not None:
+            return loss
+    elif _obstacle(distribution, target):
         return _loss_by_torch(distribution, dense(target), dense(mask), dense(weight), options)
     logits = distribution._param
     fusion = Fusion("categorical", (logits,), ("identity",), (0.0,), (), -1)
@@ -39,6 +45,9 @@ def class_loss(
 
 
 def class_report(distribution: Categorical, target: Tensor) -> Report:
+    if _is_picked(distribution, target):
+        why = "torch's Categorical has normalised its logits already; fusednll's fuses that step"
+        return Report("given", (why,))
     if reason := _obstacle(distribution, target):
         return Report("given", (f"Categorical is computed by torch, because {reason}",))
     return Report("categorical")
@@ -50,6 +59,30 @@ def _obstacle(distribution: Categorical, target: Tensor) -> str | None:
     if isinstance(target, Tensor) and not is_covered(target.shape, distribution.batch_shape):
         return "its logits are broadcast, and so cost less to normalise before that"
     return None
+
+
+def _is_picked(distribution: Categorical, target: Tensor) -> bool:
+    """The kernel would normalise again. That pays only where launches cost more than exponentials."""
+    if type(distribution) is not Normalised or not is_eager_on_cpu(distribution._param):
+        return False
+    if type(target) is not Tensor or target.is_nested or target.layout is not torch.strided:
+        return False
+    return target.dtype is torch.int64 and is_same(target.shape, distribution.batch_shape)
+
+
+def _picked_loss(
+    distribution: Categorical, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options
+) -> Tensor | None:
+    """None if a kept target is no class, for which the kernel has the errors."""
+    kept = shape_and_kept(distribution, target, mask, weight, options.ignore_nan)[1]
+    labels = target if kept is None else with_stand_ins(target, kept, 0, _FIRST_CLASS)
+    if labels is None:
+        return None
+    try:
+        log_prob = distribution._param.gather(-1, labels.unsqueeze(-1)).squeeze(-1)
+    except (IndexError, RuntimeError):
+        return None
+    return loss_of(log_prob, kept, weight, options)
 
 
 def _loss_by_torch(

@@ -14,6 +14,7 @@ from fusednll.distributions.cleared import log_prob_with_clearing
 from fusednll.distributions.dropped_targets import harmless_target
 from fusednll.distributions.harmless import log_prob_if_harmless
 from fusednll.distributions.stand_ins import Replacer, has_suspect_loss, used_by
+from fusednll.distributions.total import is_eager_on_cpu
 from fusednll.engine.weighted import check_mask_and_weight
 
 
@@ -21,7 +22,8 @@ def shape_and_kept(
     distribution: Distribution, target: Tensor, mask: Tensor | None, weight: Tensor | None, ignore_nan: bool
 ) -> tuple[torch.Size, Tensor | None]:
     """Checks the shapes. Returns the unreduced loss's, and which elements are kept, or None for all."""
-    require_tensor(target, "target")
+    if type(target) is not Tensor:
+        require_tensor(target, "target")
     shape = loss_shape(distribution, target)
     is_ready = mask is None or (
         type(mask) is Tensor and mask.dtype is torch.bool and is_same(mask.shape, shape)
@@ -62,8 +64,35 @@ def kept_log_prob(distribution: Distribution, target: Tensor, kept: Tensor | Non
             return log_prob
         if (log_prob := log_prob_with_clearing(distribution, target, kept)) is not None:
             return log_prob
+        if is_eager_on_cpu(target):
+            return _log_prob_with_checked_guesses(distribution, target, kept)
         distribution, target = without_dropped(distribution, target, kept)
     return distribution.log_prob(target)
+
+
+def _log_prob_with_checked_guesses(distribution: Distribution, target: Tensor, kept: Tensor) -> Tensor:
+    """As after `without_dropped`. But the host may look, so one of the trials is the result."""
+    used, replacer = used_by(kept, distribution.batch_shape), Replacer(may_guess=True)
+    replaced = replacer.distribution(distribution, used)
+    target = harmless_target(replaced, target, kept)
+    if not replacer.has_changed_by_guess():
+        return replaced.log_prob(target)
+    random_state = torch.get_rng_state()
+    try:
+        before: Tensor = Replacer(may_guess=False).distribution(distribution, used).log_prob(target)
+    except ValueError:  # It checks its parameters, and only the guesses get past that.
+        torch.set_rng_state(random_state)
+        return replaced.log_prob(target)
+    if before.shape != kept.shape:
+        return before
+    if not has_suspect_loss(before.detach(), kept):
+        replacer = Replacer(may_guess=True, is_needed=False)
+        replaced = replacer.distribution(distribution, used)
+        if not replacer.has_changed_by_guess():
+            return before
+    torch.set_rng_state(random_state)
+    after: Tensor = replaced.log_prob(target)
+    return after if _agree_where(kept, before.detach(), after.detach()) else before
 
 
 def without_dropped(distribution: Distribution, target: Tensor, kept: Tensor) -> tuple[Distribution, Tensor]:
@@ -71,7 +100,7 @@ def without_dropped(distribution: Distribution, target: Tensor, kept: Tensor) ->
     used, replacer = used_by(kept, distribution.batch_shape), Replacer(may_guess=True)
     replaced = replacer.distribution(distribution, used)
     target = harmless_target(replaced, target, kept)
-    if not replacer.has_guessed:
+    if not replacer.guesses:
         return replaced, target
     # The guesses stand if no kept loss changes. That is decided on the device, so nothing waits for it.
     try:
@@ -81,8 +110,12 @@ def without_dropped(distribution: Distribution, target: Tensor, kept: Tensor) ->
     after = _trial(replaced, target)
     if before.shape != kept.shape:
         return replaced, target
-    is_harmless = (before.isclose(after, rtol=0, atol=0, equal_nan=True) | ~kept).all()
+    is_harmless = _agree_where(kept, before, after)
     return Replacer(is_harmless, has_suspect_loss(before, kept)).distribution(distribution, used), target
+
+
+def _agree_where(kept: Tensor, before: Tensor, after: Tensor) -> Tensor:
+    return (before.isclose(after, rtol=0, atol=0, equal_nan=True) | ~kept).all()
 
 
 def _trial(distribution: Distribution, target: Tensor) -> Tensor:

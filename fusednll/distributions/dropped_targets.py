@@ -1,5 +1,8 @@
 """What stands in for a dropped element's target, since padding is seldom in the support."""
 
+import functools
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.distributions import (
@@ -21,6 +24,8 @@ from fusednll.distributions.stand_ins import (
     inside,
     padded,
 )
+
+_UNDECLARED = Distribution.support
 
 
 def harmless_target(distribution: Distribution, target: Tensor, kept: Tensor) -> Tensor:
@@ -70,34 +75,41 @@ def harmless_target_on_cpu(
     In a class that `is_known`, a kept target stands in, unless each element has a support of its own. In any
     other it could bring out a harm that nothing shows, so the stand-in is always that of `harmless_target`.
     """
-    scalars = innermost(distribution)
-    support, inner = declared(scalars, "support"), None
-    while type(support) is constraints.independent:
-        support = support.base_constraint
-    if is_known:
-        if any(isinstance(x, Tensor) for x in getattr(support, "__dict__", {}).values()) and has_bounds(
-            support
-        ):
-            inner = between_bounds(support)
-    elif isinstance(scalars, TransformedDistribution):
-        return harmless_target(distribution, target, kept)
-    elif support is constraints.real:
-        inner = 0
-    elif support is not None:
-        if (
-            not has_bounds(support)
-            or support.event_dim
-            or not (support.is_discrete or target.is_floating_point())
-        ):
+    stand_in, event_rank, on_class = None, len(distribution.event_shape), type(distribution).support
+    if on_class is not _UNDECLARED and (not is_known or isinstance(on_class, property)):
+        scalars = innermost(distribution)
+        support = declared(scalars, "support")
+        while type(support) is constraints.independent:
+            support = support.base_constraint
+        if is_known:
+            if _has_bounds_for_each(support):
+                stand_in = _between_bounds(support, target.dtype)
+        elif isinstance(scalars, TransformedDistribution):
             return harmless_target(distribution, target, kept)
-        inner = between_bounds(support)
-
-    stand_in, event_rank = None, len(distribution.event_shape)
-    if inner is not None:
-        stand_in = (
-            inner.detach().to(target.dtype) if isinstance(inner, Tensor) else target.new_full((), inner)
-        )
+        elif support is constraints.real:
+            stand_in = _scalar(0, target.dtype)
+        elif support is not None:
+            is_exact = has_bounds(support) and (support.is_discrete or target.is_floating_point())
+            if support.event_dim or not is_exact:
+                return harmless_target(distribution, target, kept)
+            stand_in = _between_bounds(support, target.dtype)
     value = with_stand_ins(target, kept, event_rank, stand_in)
     if value is None or not target.requires_grad:
         return value
     return torch.where(padded(kept, event_rank), target, value)
+
+
+def _has_bounds_for_each(support: Any) -> bool:
+    return isinstance(getattr(support, "upper_bound", None), Tensor) or isinstance(
+        getattr(support, "lower_bound", None), Tensor
+    )
+
+
+def _between_bounds(support: constraints.Constraint, dtype: torch.dtype) -> Tensor:
+    inner = between_bounds(support)
+    return inner.detach().to(dtype) if isinstance(inner, Tensor) else _scalar(inner, dtype)
+
+
+@functools.lru_cache(maxsize=64)  # Making one takes as long as replacing ten thousand targets.
+def _scalar(value: float, dtype: torch.dtype) -> Tensor:
+    return torch.full((), value, dtype=dtype, device="cpu")

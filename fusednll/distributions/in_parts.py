@@ -1,29 +1,33 @@
 """A wrapper whose base cannot share its kernel. The base's losses come first, and are "given" to the rest."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, Independent
 
 from fusednll.backends import reference
 from fusednll.backends.reference import programs as definitions
 from fusednll.core.arguments import require_tensor
 from fusednll.core.shapes import broadcasts, with_dim
+from fusednll.distributions.base import copied
+from fusednll.distributions.censored import Censored
 from fusednll.distributions.dropped import shape_and_kept
 from fusednll.distributions.from_torch import as_fused
 from fusednll.distributions.fusion import Fusion, Report
 from fusednll.distributions.mixture import Mixture
 from fusednll.distributions.predictive import parameter_dtype
+from fusednll.distributions.stand_ins import declared
 from fusednll.distributions.tails import tail_losses
-from fusednll.distributions.unfused import computed
-from fusednll.distributions.wrappers import Wrapper, has_atoms
+from fusednll.distributions.total import computed
+from fusednll.distributions.wrappers import Affine, Wrapper, ZeroInflated, has_atoms
 from fusednll.engine.operands import dense
 from fusednll.engine.weighted import Options
 from fusednll.loss import nll
 
-_WITH_KERNELS = ("zero_inflated", "mixture")  # The others are computed by torch.
+_WITH_KERNELS = (ZeroInflated, Mixture)  # The others are computed by torch.
 
 
 def loss(
@@ -39,12 +43,13 @@ def loss(
     target = target.expand(shape + wrapper.event_shape)
 
     def given() -> Tensor:
-        return _GIVEN[wrapper.word](wrapper, target, kept, options.constant)
+        compute = next(compute for kind, compute in _GIVEN if isinstance(wrapper, kind))
+        return compute(wrapper, target, kept, options.constant)
 
     rest: Any = Fusion("given", (computed(given, shape, target.device, options),), ("identity",), (0.0,))
-    if wrapper.word in _WITH_KERNELS:
+    if isinstance(wrapper, _WITH_KERNELS):
         rest = rest.inside(wrapper.own_fusion(target))
-    if wrapper.word != "zero_inflated":
+    if not isinstance(wrapper, ZeroInflated):
         target = target.new_zeros(()).expand(shape)
     return rest.loss(target, kept, weight, options._replace(ignore_nan=False, constant="exact"))
 
@@ -53,7 +58,7 @@ def report(wrapper: Wrapper, target: Tensor, obstacle: str) -> Report:
     reasons = [f"the base of {type(wrapper).__name__} is computed apart, because {obstacle}"]
     if (base := as_fused(wrapper.base)) is not None:
         reasons += base.fusion_report(_with_batch(wrapper.target_for_base(target), base)).reasons
-    return Report(f"{wrapper.word}.given" if wrapper.word in _WITH_KERNELS else "given", tuple(reasons))
+    return Report(f"{wrapper.word}.given" if isinstance(wrapper, _WITH_KERNELS) else "given", tuple(reasons))
 
 
 def _with_batch(target: Tensor, distribution: Distribution) -> Tensor:
@@ -69,14 +74,10 @@ def _losses(base: Distribution, target: Tensor, kept: Tensor | None, constant: s
 
 def _parameters(wrapper: Wrapper, target: Tensor) -> tuple[list[reference.Parameter], Tensor]:
     """The wrapper's own and the target, in the type that a kernel would compute in."""
-    dtype = parameter_dtype(wrapper, torch.promote_types(torch.float32, _floating(target)))
+    dtype = parameter_dtype(wrapper, target.dtype if target.dtype is torch.float64 else torch.float32)
     own = wrapper.own_fusion(target)
-    linked = wrapper.with_raws(own.raws)._linked(dtype, target.device)
+    linked = copied(wrapper, raws=own.raws)._linked(dtype, target.device)
     return linked, target.to(dtype)
-
-
-def _floating(x: Tensor) -> torch.dtype:
-    return x.dtype if x.is_floating_point() else torch.float32
 
 
 def _zero_inflated(wrapper: Wrapper, target: Tensor, kept: Tensor | None, constant: str) -> Tensor:
@@ -87,10 +88,10 @@ def _zero_inflated(wrapper: Wrapper, target: Tensor, kept: Tensor | None, consta
 
 
 def _has_atom_at_zero(base: Any) -> Tensor | bool:
-    if not isinstance(base, Wrapper) or base.word == "zero_inflated":
+    if not isinstance(base, Wrapper) or isinstance(base, ZeroInflated):
         return has_atoms(base)
     inner = _has_atom_at_zero(base.base)
-    if base.word == "censored":
+    if isinstance(base, Censored):
         lower, upper = base._values()
         return (lower == 0) | (upper == 0) | ((lower < 0) & (upper > 0) & inner)
     if isinstance(base, Mixture) and isinstance(inner, Tensor) and inner.ndim >= -base.dim:
@@ -113,9 +114,44 @@ def _censored(wrapper: Wrapper, target: Tensor, kept: Tensor | None, constant: s
     return torch.where(is_hidden, tail.to(y.dtype), density) * validity
 
 
-def _mixture(wrapper: Any, target: Tensor, kept: Tensor | None, constant: str) -> Tensor:
+def _mixture(wrapper: Mixture, target: Tensor, kept: Tensor | None, constant: str) -> Tensor:
+    """A component that cannot give the target costs infinitely much. If none can, they all complain."""
     kept = None if kept is None else with_dim(kept, wrapper.dim)
-    return _losses(wrapper.base, wrapper.target_for_base(target), kept, constant)
+    target = _with_batch(wrapper.target_for_base(target), wrapper.base)
+    with torch.no_grad():
+        is_outside = _outside_support(wrapper.base, target)
+    if is_outside is None or is_outside.ndim < -wrapper.dim:
+        return _losses(wrapper.base, target, kept, constant)
+    is_outside = is_outside & ~is_outside.all(wrapper.dim, keepdim=True)
+    losses = _losses(wrapper.base, target, definitions.within(kept, ~is_outside), constant)
+    return torch.where(is_outside, math.inf, losses)
 
 
-_GIVEN = {"zero_inflated": _zero_inflated, "affine": _affine, "censored": _censored, "mixture": _mixture}
+def _outside_support(distribution: Distribution, y: Tensor, is_moved: bool = False) -> Tensor | None:
+    """None unless its bounds may differ between its elements. NaN is never outside."""
+    if type(distribution) is Independent:
+        is_outside, rank = _outside_support(distribution.base_dist, y), distribution.reinterpreted_batch_ndims
+        return is_outside if is_outside is None or not rank else is_outside.flatten(-rank).any(-1)
+    fused = as_fused(distribution)
+    if not isinstance(fused, Wrapper):
+        support = declared(distribution, "support")
+        low, high = getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
+        may_differ = is_moved or isinstance(low, Tensor) or isinstance(high, Tensor)
+        return (y < low) | (y > high) if may_differ and not distribution.event_shape else None
+    own = [x.value for x in _parameters(fused, y)[0]]
+    if isinstance(fused, Affine):
+        return _outside_support(fused.base, (y - own[0]) / own[1], is_moved=True)
+    is_outside = _outside_support(fused.base, _with_batch(fused.target_for_base(y), fused.base), is_moved)
+    if is_outside is None:
+        return None
+    if isinstance(fused, Mixture):
+        return is_outside.all(fused.dim) if is_outside.ndim >= -fused.dim else is_outside
+    return is_outside & ((own[0] < y) & (y < own[1]) if isinstance(fused, Censored) else y != 0)
+
+
+_GIVEN: tuple[tuple[type, Callable[..., Tensor]], ...] = (
+    (ZeroInflated, _zero_inflated),
+    (Affine, _affine),
+    (Censored, _censored),
+    (Mixture, _mixture),
+)

@@ -3,19 +3,23 @@
 # ruff: noqa: RUF012 (torch declares `arg_constraints` as a plain dict on the class)
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Independent, constraints
+from torch.distributions import Distribution, Independent, TransformedDistribution, constraints
 from typing_extensions import Self
 
 from fusednll.backends.reference.rows import log_softmax
 from fusednll.core.arguments import as_dim, require_tensor
 from fusednll.core.shapes import with_dim, without_dim
+from fusednll.distributions.censored import Censored
+from fusednll.distributions.from_torch import fused_form
 from fusednll.distributions.fusion import Fusion
 from fusednll.distributions.poisson_multinomial import PoissonMultinomial
+from fusednll.distributions.stand_ins import declared, has_bounds
 from fusednll.distributions.wrapper_laws import MixtureLaw
-from fusednll.distributions.wrappers import Wrapper, refuse_link, require_distribution
+from fusednll.distributions.wrappers import Affine, Wrapper, refuse_link, require_distribution
 from fusednll.parameters import Part
 
 
@@ -79,6 +83,25 @@ class Mixture(Wrapper, MixtureLaw):
         sizes.insert(len(sizes) + self.dim + 1, self._components_shape()[self.dim])
         return torch.Size(sizes)
 
+    def fusion(self, target: Tensor) -> Fusion | str:
+        fusion = super().fusion(target)
+        if isinstance(fusion, Fusion) and self.has_moved_supports():
+            return "each component has a support of its own"
+        return fusion
+
+    def has_moved_supports(self) -> bool:
+        """Whether an Affine gives each component its own. A kernel would refuse what only some can give."""
+        inner: Any = self.base
+        is_moved = False
+        while isinstance(inner, (Wrapper, TransformedDistribution)):
+            inner = fused_form(inner)
+            if isinstance(inner, Wrapper):
+                is_moved = is_moved or (isinstance(inner, Affine) and _varies(inner, self.dim))
+                inner = inner.base
+        if not is_moved or isinstance(inner, str):
+            return False
+        return (support := declared(inner, "support")) is not None and has_bounds(support)
+
     def own_fusion(self, target: Tensor) -> Fusion:
         _require_common_bounds(self.base, self.dim)
         return Fusion(self.word, self.raws, self.links, self.floors, (), self.dim)
@@ -100,10 +123,13 @@ def _require_common_bounds(components: Distribution, dim: int) -> None:
     elif isinstance(components, Mixture):
         _require_common_bounds(components.base, dim if dim > components.dim else dim - 1)
     elif isinstance(components, Wrapper):
-        shapes = components._shapes() if components.word == "censored" else []
-        if any(len(shape) >= -dim and shape[dim] != 1 for shape in shapes):
+        if isinstance(components, Censored) and _varies(components, dim):
             raise ValueError(
                 "a Mixture has a loss only if its components share their lower and upper bounds. "
                 "Put Censored around the Mixture, not inside it"
             )
         _require_common_bounds(components.base, dim)
+
+
+def _varies(wrapper: Wrapper, dim: int) -> bool:
+    return any(len(shape) >= -dim and shape[dim] != 1 for shape in wrapper._shapes())

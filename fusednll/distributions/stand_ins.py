@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import torch
 from torch import Tensor
@@ -24,6 +24,7 @@ _UNIFORM = {"low": constraints.less_than(1), "high": constraints.greater_than(0)
 _REBUILT = (torch.distributions.Weibull, torch.distributions.Kumaraswamy)
 # What torch's own transforms hold, where that is one value for each scalar that they map.
 _ELEMENTWISE = ("loc", "scale", "exponent", "parts", "base_transform", "_inv", "distribution")
+_GUMBELS_LOG_PROB = torch.distributions.Gumbel.log_prob
 SUSPECT_LOSS = 1e4  # A loss that is merely huge can still have a derivative that overflows.
 
 
@@ -32,6 +33,11 @@ def is_known_class(holder: Distribution | Transform) -> bool:
     if isinstance(holder, Distribution):
         return type(holder).log_prob.__module__.startswith(("torch.", "fusednll."))
     return type(holder).__module__.startswith("torch.")
+
+
+def is_gumbel(distribution: Distribution) -> TypeGuard[torch.distributions.Gumbel]:
+    """Only its `loc` and `scale` count. Its transforms cut its tails off, and do not survive pickling."""
+    return type(distribution).log_prob is _GUMBELS_LOG_PROB
 
 
 def has_suspect_loss(log_prob: Tensor, kept: Tensor) -> Tensor:
@@ -43,12 +49,17 @@ class Replacer:
     """In torch's classes and ours, it is known which entries of a parameter belong to which element.
 
     In any other, a shared tensor may have the batch's shape by chance. Replacing there is a guess, which is
-    made only if `may_guess`, a bool or a tensor of one. `has_guessed` tells whether there was one to make.
+    made only if `may_guess`, a bool or a tensor of one. `guesses` has the entries that each one replaced.
     Unless `is_needed`, only zeros and values that are not finite are suspected of doing harm.
     """
 
     def __init__(self, may_guess: Tensor | bool, is_needed: Tensor | bool = True) -> None:
-        self.may_guess, self.is_needed, self.has_guessed = may_guess, is_needed, False
+        self.may_guess, self.is_needed = may_guess, is_needed
+        self.guesses: list[Tensor] = []
+
+    def has_changed_by_guess(self) -> bool:
+        """It waits for the device."""
+        return any(each.any() for each in self.guesses)
 
     def distribution(self, distribution: Distribution, used: Tensor, is_known: bool = True) -> Distribution:
         """`used` has the batch's shape."""
@@ -70,7 +81,7 @@ class Replacer:
                 changes[name] = self._inner(value, padded(used, extra), is_known)
             elif isinstance(value, Tensor) and (name in constraints_of or not is_known):
                 changes[name] = self._parameter(value, constraints_of.get(name), used, is_known)
-            elif name == "transforms" and isinstance(value, list):
+            elif name == "transforms" and isinstance(value, list) and not is_gumbel(distribution):
                 # Where a transform reshapes the event, its neighbours' dimensions no longer line up with it.
                 lines_up = all(each.domain.event_dim == each.codomain.event_dim for each in value)
                 scalars = padded(used, len(distribution.event_shape))
@@ -142,7 +153,6 @@ class Replacer:
     def _where(self, used: Tensor, value: Tensor, stand_in: Tensor | float, is_known: bool) -> Tensor:
         if is_known:
             return torch.where(used, value, stand_in)
-        self.has_guessed = True
         if self.may_guess is False:
             return value
         # If the tensor is shared after all, a replacement may change a gradient and no loss. So none is made
@@ -150,7 +160,8 @@ class Replacer:
         is_suspect = (value == 0) | ~value.isfinite()
         if not isinstance(value, torch.nn.Parameter):
             is_suspect = is_suspect | self.is_needed
-        return torch.where(~used & is_suspect & self.may_guess & (value != stand_in), stand_in, value)
+        self.guesses.append(~used & is_suspect & self.may_guess & (value != stand_in))
+        return torch.where(self.guesses[-1], stand_in, value)
 
 
 def _changed(holder: _Holder, changes: dict[str, Any]) -> _Holder:

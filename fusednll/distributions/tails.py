@@ -1,12 +1,13 @@
 """What Censored needs of a base whose tails have no kernel: -log P(Y >= y), and -log P(Y <= y).
 
 Ours are computed as logarithms throughout, so they stay right where the probability underflows, and they have
-a gradient in every parameter. Any other distribution is asked for its `cdf`.
+a gradient in every parameter. They serve under monotone transforms too. Any other distribution is asked for
+its `cdf`.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -20,10 +21,13 @@ from fusednll.core.call import Call
 from fusednll.core.internals import disable_dynamo
 from fusednll.core.shapes import with_dim
 from fusednll.distributions.base import FusedDistribution
+from fusednll.distributions.censored import Censored
 from fusednll.distributions.dropped import without_dropped
+from fusednll.distributions.dropped_targets import harmless_target
 from fusednll.distributions.from_torch import as_fused
-from fusednll.distributions.wrappers import Wrapper
-from fusednll.evaluation.lookup import law_of
+from fusednll.distributions.mixture import Mixture
+from fusednll.distributions.wrappers import Affine, ZeroInflated, has_atoms
+from fusednll.evaluation.lookup import as_family, law_of, monotone_steps
 from fusednll.families import FAMILIES
 
 _Density: TypeAlias = Callable[[Tensor], Tensor]  # Its logarithm, at the family's parameters.
@@ -32,14 +36,17 @@ _LIMIT = 1e30  # A Gamma is a Beta with so large a second concentration.
 
 def tail_losses(distribution: Distribution, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
     """In y's type. Where not `asked` they are finite, and pass no gradient back to a bad value."""
-    fused = as_fused(distribution)
-    if isinstance(fused, Wrapper):
-        return _THROUGH[fused.word](fused, is_upper, y, asked)
+    fused = as_fused(distribution) or as_family(distribution)
+    for kind, through in _THROUGH:
+        if isinstance(fused, kind):
+            return through(fused, is_upper, y, asked)
     if isinstance(fused, FusedDistribution):
         if f"{fused.family}_tail" in FAMILIES:
-            return _composer(y).tails(fused.family, _own(fused, y), 2 * is_upper.to(y.dtype) - 1, y, asked)
+            return _by_formula(fused, is_upper, y, asked)
         if fused.family in _LOG_TAILS:
             return _by_fraction(fused, is_upper, y, asked)
+    elif (steps := monotone_steps(distribution)) and as_fused(steps[0]) and not has_atoms(steps[0]):
+        return _through_transforms(distribution, is_upper, y, asked)
     return _by_law(distribution, is_upper, y, asked)
 
 
@@ -51,20 +58,29 @@ def _composer(like: Tensor) -> definitions.Composer:
     return definitions.Composer(Call("given", like.dtype, "none", "exact"), reference.evaluate)
 
 
-def _through_affine(wrapper: Wrapper, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
+def _by_formula(distribution: FusedDistribution, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
+    """A bound below the support is no error here: a mixture's other components may reach it."""
+    domain, side = FAMILIES[distribution.family].domains.get("target"), 2 * is_upper.to(y.dtype) - 1
+    is_below = asked & (y < (-math.inf if domain is None else domain.low))
+    inside = torch.where(is_below, 1, y)
+    losses = _composer(y).tails(distribution.family, _own(distribution, y), side, inside, asked)
+    return -_at_the_ends(-losses, is_upper, is_below)
+
+
+def _through_affine(wrapper: Affine, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
     loc, scale = _own(wrapper, y)
     z, scale = definitions.standardised(loc, scale, y, asked)
     return tail_losses(wrapper.base, is_upper != (scale.value < 0), z, asked)
 
 
-def _through_gate(wrapper: Wrapper, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
+def _through_gate(wrapper: ZeroInflated, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
     base_loss, (logits,) = tail_losses(wrapper.base, is_upper, y, asked), _own(wrapper, y)
     return definitions.gated(
         torch.where(asked, logits.raw, 0), base_loss, torch.where(is_upper, y <= 0, y >= 0)
     )
 
 
-def _through_bounds(wrapper: Wrapper, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
+def _through_bounds(wrapper: Censored, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
     lower, upper = [x.raw for x in _own(wrapper, y)]
     is_certain, is_impossible = (
         torch.where(is_upper, y <= lower, y >= upper),
@@ -75,23 +91,42 @@ def _through_bounds(wrapper: Wrapper, is_upper: Tensor, y: Tensor, asked: Tensor
     return torch.where(asked & is_impossible, math.inf, torch.where(is_certain, 0, losses)) * validity
 
 
-def _through_mixture(wrapper: Any, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
+def _through_mixture(wrapper: Mixture, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
     is_upper, y, asked = [with_dim(x, wrapper.dim) for x in (is_upper, y, asked)]
     components, (logits,) = tail_losses(wrapper.base, is_upper, y, asked), _own(wrapper, y)
     return definitions.mixed(torch.where(asked, logits.raw, 0), components, wrapper.dim).squeeze(wrapper.dim)
 
 
-_THROUGH = {
-    "affine": _through_affine,
-    "zero_inflated": _through_gate,
-    "censored": _through_bounds,
-    "mixture": _through_mixture,
-}
+_THROUGH: tuple[tuple[type, Callable[..., Tensor]], ...] = (
+    (Affine, _through_affine),
+    (ZeroInflated, _through_gate),
+    (Censored, _through_bounds),
+    (Mixture, _through_mixture),
+)
+
+
+def _only_asked(distribution: Distribution, y: Tensor, asked: Tensor) -> tuple[Distribution, Tensor]:
+    shape = torch.broadcast_shapes(distribution.batch_shape, y.shape, asked.shape)
+    return without_dropped(distribution, y.expand(shape), asked.expand(shape))
+
+
+def _through_transforms(distribution: Distribution, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
+    """The base's own tails have every gradient, which its `cdf` may lack."""
+    safe, y = _only_asked(distribution, y, asked)
+    low, high = law_of(safe, y.device).bounds()
+    is_below, is_above = y <= low, y >= high
+    is_inside = asked & ~is_below & ~is_above
+    base, transforms = cast(Any, monotone_steps(safe))
+    x, is_upper_of_base = harmless_target(safe, y, is_inside), is_upper
+    for transform in reversed(transforms):
+        x = transform.inv(torch.where(is_inside, x, x.detach()))  # A stand-in may overflow in any step.
+        is_upper_of_base = is_upper_of_base != (transform.sign < 0)
+    losses = tail_losses(base, is_upper_of_base, x, asked)
+    return -_at_the_ends(-losses, is_upper, asked & is_below, asked & is_above)
 
 
 def _by_law(distribution: Distribution, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
-    shape = torch.broadcast_shapes(distribution.batch_shape, y.shape, asked.shape)
-    safe, y = without_dropped(distribution, y.expand(shape), asked.expand(shape))
+    safe, y = _only_asked(distribution, y, asked)
     law = law_of(safe, y.device)
     share = torch.where(is_upper, law.before(y, upper=True), law.tail(y))
     is_lost = share < torch.finfo(share.dtype).tiny  # It has too few digits left.

@@ -9,7 +9,7 @@ from torch import distributions as torchs
 
 from fusednll.distributions import fused
 from fusednll.distributions.base import FusedDistribution
-from fusednll.distributions.categorical import Categorical
+from fusednll.distributions.categorical import Categorical, Normalised
 from fusednll.distributions.from_torch import READERS, FusedForm, fused_form
 from fusednll.distributions.heads import unbind
 from fusednll.distributions.inherited import Inherited, is_torchs
@@ -85,7 +85,7 @@ def _read_categorical(distribution: Any) -> FusedForm:
         is_cached = type(distribution) is torchs.Categorical and held.get("probs") is distribution._param
         if not is_cached:
             return f"this {type(distribution).__name__}'s logits were replaced, and may not be normalised"
-    return Categorical(logits=distribution.logits)
+    return Normalised(logits=distribution.logits)
 
 
 def _read_mixture(mixture: torchs.MixtureSameFamily) -> FusedForm:

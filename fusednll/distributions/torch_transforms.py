@@ -27,7 +27,7 @@ def read_transformed(distribution: torchs.TransformedDistribution) -> FusedForm:
     base = fused_form(distribution.base_dist)
     if isinstance(base, str):
         return base
-    steps = _flattened(distribution.transforms)
+    steps = flattened(distribution.transforms)
     if not steps:
         return base
     if not isinstance(base, Likelihood) or base.event_shape or has_atoms(base):
@@ -48,10 +48,10 @@ def _is(transform: object, inherited: Inherited) -> bool:
     return isinstance(transform, inherited.owner) and not inherited.change_in(transform)
 
 
-def _flattened(transforms: list[Any]) -> list[Any]:
+def flattened(transforms: list[Any]) -> list[Any]:
     steps = []
     for each in transforms:
-        steps += _flattened(each.parts) if _is(each, _COMPOSE) else [each]
+        steps += flattened(each.parts) if _is(each, _COMPOSE) else [each]
     return steps
 
 

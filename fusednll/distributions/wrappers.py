@@ -17,7 +17,7 @@ from fusednll.distributions.base import Likelihood, copied
 from fusednll.distributions.containers import tensors_in_torchs_classes
 from fusednll.distributions.from_torch import fused_form
 from fusednll.distributions.fusion import Fusion, Report, for_rows
-from fusednll.distributions.wrapper_laws import AffineLaw, ZeroInflatedLaw
+from fusednll.distributions.wrapper_laws import AffineLaw, MixtureLaw, ZeroInflatedLaw
 from fusednll.engine.weighted import Options
 from fusednll.parameters import Link, Parameter, Part
 
@@ -27,6 +27,7 @@ class Wrapper(Likelihood, only_a_base=True):
     """Holds `base` as it was given: ours, torch's or any other. `raws` are only the wrapper's own."""
 
     word: ClassVar[str]  # What it adds to the name of its base's family.
+    adds_atoms: ClassVar[bool] = False  # Whether it gives some outcomes a probability of their own.
     _stand_ins: ClassVar[dict[str, float]]  # Its own parameters, and what a dropped element's become.
     _in_torchs_classes: list[Tensor] = tensors_in_torchs_classes(lambda self: [self.base])  # noqa: RUF009
 
@@ -54,9 +55,6 @@ class Wrapper(Likelihood, only_a_base=True):
     def _base_shape(self, batch_shape: torch.Size) -> torch.Size:
         return batch_shape
 
-    def with_raws(self, raws: tuple[Any, ...]) -> Self:
-        return copied(self, raws=raws)
-
     def own_fusion(self, target: Tensor) -> Fusion:
         """What it adds to its base's."""
         return Fusion(self.word, self.raws, self.links, self.floors, self._softmaxes)
@@ -80,7 +78,8 @@ class Wrapper(Likelihood, only_a_base=True):
     def _inside_mixture(self) -> "Wrapper | None":
         """Censoring or inflating a mixture is the same as doing so to each component, which is easier."""
         base: Any = fused_form(self.base)
-        if self.word not in ("censored", "zero_inflated") or not is_mixture(base):
+        is_mixture = isinstance(base, MixtureLaw)  # Its own class needs this module.
+        if not (self.adds_atoms and is_mixture) or base.has_moved_supports():
             return None
         raws = tuple([for_rows(x, base.dim) for x in self._operands()])
         return copied(base, base=copied(self, base=base.base, raws=raws))
@@ -138,15 +137,10 @@ def refuse_link(parameter: object, name: str) -> None:
         raise TypeError(f"{name} takes no link, but got {type(parameter).__name__}: pass its raw value")
 
 
-def is_mixture(distribution: object) -> bool:
-    """Told without the class, whose module needs this one."""
-    return isinstance(distribution, Wrapper) and distribution.word == "mixture"
-
-
 def has_atoms(distribution: Distribution) -> bool:
     """Whether some outcomes have a probability of their own, where others would have a density."""
     if isinstance(distribution, Wrapper):
-        return distribution.word in ("zero_inflated", "censored") or has_atoms(distribution.base)
+        return distribution.adds_atoms or has_atoms(distribution.base)
     if isinstance(distribution, torchs.TransformedDistribution):  # Its support is the last transform's range.
         return has_atoms(distribution.base_dist)
     if isinstance(distribution, torchs.MixtureSameFamily):
@@ -165,6 +159,7 @@ class ZeroInflated(Wrapper, ZeroInflatedLaw):
     """
 
     word, _stand_ins = "zero_inflated", {"logits": 0.0}
+    adds_atoms = True
     arg_constraints = {"logits": constraints.real}
 
     def __init__(self, base: Distribution, logits: Tensor | Part | float) -> None:

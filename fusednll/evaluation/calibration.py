@@ -9,8 +9,9 @@ from torch.distributions import Distribution
 
 from fusednll.core.arguments import as_number
 from fusednll.distributions.predictive import filled, parameter_dtype
+from fusednll.distributions.wrappers import require_distribution
 from fusednll.evaluation.elements import in_pieces
-from fusednll.evaluation.lookup import law_of, require_distribution, require_valid
+from fusednll.evaluation.lookup import law_of, require_valid
 
 Levels = float | Sequence[float] | Tensor
 _PERCENTILES = tuple(percent / 100 for percent in range(1, 100))
@@ -23,7 +24,7 @@ def central_interval(distribution: Distribution, level: Levels) -> tuple[Tensor,
     Several levels add their dimensions in front. For counts the interval holds at least `level`. For angles
     it is an arc around `loc`, whose ends are not wrapped.
     """
-    require_distribution(distribution)
+    require_distribution(distribution, "distribution")
     require_valid(distribution)
     law, tails = law_of(distribution), (1 - _probabilities(level, "level")) / 2
     shape, dtype = tails.shape + law.shape, parameter_dtype(distribution, torch.float32)

@@ -10,8 +10,9 @@ from torch import distributions as torchs
 
 from fusednll.distributions.dropped import shape_and_kept
 from fusednll.distributions.stand_ins import innermost
+from fusednll.distributions.wrappers import require_distribution
 from fusednll.engine.operands import dense
-from fusednll.evaluation.lookup import as_family, law_of, require_distribution, require_valid
+from fusednll.evaluation.lookup import as_family, law_of, require_valid
 from fusednll.laws.law import Law
 
 # A law, the targets, and which of them are kept, or None for all. The last two have the elements' shape.
@@ -59,8 +60,8 @@ def _target_and_kept(
     ignore_nan: bool,
 ) -> tuple[Tensor, Tensor | None]:
     """Each scalar of an event is an element here. No kernel checks the kept parameters, so this does."""
-    require_distribution(distribution)
-    scalars = torchs.Distribution(distribution._extended_shape(), validate_args=False)
+    require_distribution(distribution, "distribution")
+    scalars = torchs.Distribution(innermost(distribution)._extended_shape(), validate_args=False)
     target = dense(target)
     shape, kept = shape_and_kept(scalars, target, dense(mask), dense(weight), ignore_nan)
     require_valid(distribution, kept)

@@ -11,8 +11,9 @@ from fusednll.backends.reference import widest_dtype
 from fusednll.distributions.base import FusedDistribution
 from fusednll.distributions.fused import Exponential
 from fusednll.distributions.predictive import HasLaw
-from fusednll.distributions.stand_ins import declared
+from fusednll.distributions.stand_ins import declared, is_gumbel
 from fusednll.distributions.torch_classes import FROM_TORCH
+from fusednll.distributions.torch_transforms import flattened
 from fusednll.laws import categorical, foreign, mixtures, transformed
 from fusednll.laws.law import Law
 
@@ -65,11 +66,6 @@ def as_family(distribution: torchs.Distribution) -> FusedDistribution | None:
     return None
 
 
-def require_distribution(distribution: object) -> None:
-    if not isinstance(distribution, torchs.Distribution):
-        raise TypeError(f"distribution must be a Distribution, not {type(distribution).__name__}")
-
-
 def _keeps_functions_of(distribution: torchs.Distribution, parent: type[_Parent]) -> TypeGuard[_Parent]:
     """A subclass that has its own `cdf` or `icdf` may be another law altogether."""
     own = type(distribution)
@@ -102,25 +98,28 @@ def _transformed(distribution: torchs.TransformedDistribution, device: torch.dev
             return transformed.Affine(law, loc, scale)
         return transformed.Transformed(law, transform)
 
-    base, transforms = distribution.base_dist, _flattened(distribution.transforms)
-    if (
-        type(distribution) is torchs.Gumbel
-    ):  # Its own base is a Uniform whose ends, and so tails, are cut off.
-        base = Exponential(torch.ones_like(distribution.loc))
-        transforms = [
-            torchs.ExpTransform().inv,
-            torchs.AffineTransform(distribution.loc, -distribution.scale),
-        ]
-    if not all(map(_keeps_order, transforms)):
+    if (steps := monotone_steps(distribution)) is None:
         return foreign.Unordered(distribution, None, device)
+    base, transforms = steps
     law = functools.reduce(applied, transforms, law_of(base, device))
     has_moments = type(distribution).mean is not torchs.TransformedDistribution.mean
     return foreign.WithOwnMoments(law, distribution) if has_moments else law
 
 
-def _flattened(transforms: list[torchs.Transform]) -> list[torchs.Transform]:
-    nested = [_flattened(x.parts) if isinstance(x, torchs.ComposeTransform) else [x] for x in transforms]
-    return [each for parts in nested for each in parts]
+def monotone_steps(
+    distribution: torchs.Distribution,
+) -> tuple[torchs.Distribution, list[torchs.Transform]] | None:
+    """Its base and transforms, if its `cdf` follows from those."""
+    if not _keeps_functions_of(distribution, torchs.TransformedDistribution):
+        return None
+    if is_gumbel(distribution):
+        loc, scale = distribution.loc, distribution.scale
+        return Exponential(torch.ones_like(loc)), [
+            torchs.ExpTransform().inv,
+            torchs.AffineTransform(loc, -scale),
+        ]
+    transforms = flattened(distribution.transforms)
+    return (distribution.base_dist, transforms) if all(map(_keeps_order, transforms)) else None
 
 
 def _keeps_order(transform: torchs.Transform) -> bool:

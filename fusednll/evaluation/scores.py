@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from fusednll.distributions.predictive import parameter_dtype
-from fusednll.distributions.unfused import reduced
+from fusednll.distributions.total import reduced
 from fusednll.engine.weighted import Options
 from fusednll.evaluation.elements import law_and_target
 
