@@ -75,17 +75,19 @@ PROTECTED = {
         fn.Laplace(x[0, 0], 1),
         torchs.ComposeTransform([torchs.AffineTransform(x[:, 0], x[:, 1] + 9).inv, torchs.ExpTransform()]),
     ),
+    "shifted": lambda x: transformed(
+        torchs.Exponential(x[:, 0] + 9, **UNCHECKED), torchs.AffineTransform(5, 1)
+    ),
     "affine_event": lambda x: transformed(
         torchs.Normal(x[0], 1), torchs.AffineTransform(x, x[:, :1] + 9, event_dim=1)
     ),
 }
 
 
-UNFUSED = PROTECTED | {
+# Their constructors normalise the logits, which no loss can protect.
+NORMALISING = {
     "torch_categorical": lambda x: torchs.Categorical(logits=x),
     "one_hot": lambda x: torchs.OneHotCategorical(logits=x),
     "multinomial": lambda x: torchs.Multinomial(4, logits=x),
-    "shifted": lambda x: torchs.TransformedDistribution(
-        torchs.Exponential(x[:, 0].exp()), torchs.AffineTransform(5, 1)
-    ),
 }
+UNFUSED = PROTECTED | NORMALISING

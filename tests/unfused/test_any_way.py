@@ -10,6 +10,7 @@ from torch.testing import assert_close
 import fusednll as fn
 from tests.support.masks import MASK, spoiled, with_gradient
 from tests.unfused.examples import (
+    NORMALISING,
     PROTECTED,
     UNFUSED,
     Rayleigh,
@@ -133,3 +134,15 @@ def test_how_often_log_prob_is_called(each_way, padding, dropped_scale, has_grad
     assert_close(actual, expected)
     if has_gradient:
         assert_close(torch.autograd.grad(actual, broken), torch.autograd.grad(expected, raw))
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+@pytest.mark.parametrize("name", NORMALISING)
+def test_dropped_logits_that_a_constructor_normalised_spoil_only_their_own_rows(name, value, monkeypatch):
+    monkeypatch.setattr(torchs.Distribution, "_validate_args", False)
+    raw = torch.randn(6, 3, requires_grad=True)
+    target, broken = NORMALISING[name](raw).sample(), spoiled(raw, value).requires_grad_()
+    actual = fn.nll(NORMALISING[name](broken), target, mask=MASK)
+    expected = -NORMALISING[name](raw).log_prob(target)[MASK].mean()
+    assert_close(actual, expected)
+    assert_close(torch.autograd.grad(actual, broken)[0][MASK], torch.autograd.grad(expected, raw)[0][MASK])
