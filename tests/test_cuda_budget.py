@@ -23,7 +23,8 @@ TIGHTEST = (
     "poisson softplus, spikes uint8",
     "poisson softplus, gaps",
     "categorical, pixels (2, 150",
-    "poisson multinomial, tracks first (1,",
+    "poisson multinomial exact, tracks first (1024,",
+    "poisson multinomial exact, tracks last",
 )
 CASES = {
     name: case
@@ -37,16 +38,6 @@ def test_a_step_is_within_budget_and_spills_nothing(name):
     found = budget.count(*CASES[name])
     assert found.instructions <= 1.15 * found.budget
     assert [launch.kernel.stack_bytes for launch in found.launches] == [0] * len(found.launches)
-
-
-def test_a_profile_in_three_launches_is_within_the_budget_of_what_they_move():
-    found = budget.count(*budget.TRACKS_LAST)
-    head, target = (
-        2,
-        4,
-    )  # Bytes. The launches read both, then the head, then both again to write its gradient.
-    assert found.instructions <= budget.INSTRUCTIONS_PER_BYTE * (4 * head + 2 * target)
-    assert [launch.kernel.stack_bytes for launch in found.launches] == [0] * 6
 
 
 def share_loaded_in_16_bytes(launch):

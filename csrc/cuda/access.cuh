@@ -31,8 +31,12 @@ struct Arguments : Words {
 
   template <class Access>
   __device__ __forceinline__ char* row_start(Access access, Index row) const {
-    return pointer(access.data) +
-           uint64_t(offset(access.axes, access.row_axes, gpu::kAnySpacing, row)) * access.size;
+    const Index elements = offset(access.axes, access.row_axes, gpu::kAnySpacing, row);
+    if FUSEDNLL_KNOWN (access.row_axes > 0 && sizeof(Index) == 4) {
+      return advance(pointer(access.data), elements, access.size);
+    } else {
+      return pointer(access.data) + uint64_t(elements) * access.size;
+    }
   }
 
   // The column is `first + further`. Kept apart, a constant `further` becomes part of the instruction.

@@ -50,14 +50,20 @@ class Block {
  private:
   __device__ __forceinline__ int width() const { return 1 << width_bits_; }
   __device__ __forceinline__ int height() const { return kThreads >> width_bits_; }
+  __device__ __forceinline__ int line() const {
+    return K::walk == gpu::kFlat ? 0 : threadIdx.x >> width_bits_;
+  }
 
-  // Calls `visitor(row)` for this thread's rows, and delivers their sums.
+  // Calls `visitor(row)` for this thread's rows if it `has_columns`, and delivers their sums.
   template <class Visitor>
-  __device__ __forceinline__ void for_each_row(Visitor visitor) {
+  __device__ __forceinline__ void for_each_row(bool has_columns, Visitor visitor) {
+    bool sums_rows = false;  // Then a thread with nothing to do must still meet the others.
+    for_each_sum<K>([&](int, auto access) { sums_rows |= access.sum == Sum::kPerRow; });
+    Index end = sums_rows ? row_end_ + line() : has_columns ? row_end_ : 0, stride = height();
+    if FUSEDNLL_KNOWN (K::walk == gpu::kDownColumns) end = opaque(end), stride = opaque(stride);
     FUSEDNLL_KEEP_LOOP
-    for (Index top = row_begin_; top < row_end_; top += height()) {
-      const Index row = K::walk == gpu::kFlat ? 0 : top + (threadIdx.x >> width_bits_);
-      if (row < row_end_) {
+    for (Index row = row_begin_ + line(); row < end; row += stride) {
+      if (!sums_rows || (has_columns && row < row_end_)) {
         packs_.start_row(row);
         visitor(row);
       }
@@ -74,7 +80,7 @@ class Block {
   }
 
   __device__ __forceinline__ void walk_along_rows() {
-    for_each_row([&](Index row) {
+    for_each_row(true, [&](Index row) {
       packs_.hoist(K::last_pass());
       walk_along_row<K>(arguments_, row, column_begin_, column_end_, lane_, width(), [&](auto columns) {
         if FUSEDNLL_KNOWN (K::counts_mask && columns.kSize > 1) {
@@ -93,10 +99,10 @@ class Block {
     const bool has_columns = columns.first < column_end_;
     if (!has_columns) columns.first = column_begin_;
     if (piece < N) columns.count = (((column_end_ - columns.first - 1) >> width_bits_) / piece + 1) * piece;
-    packs_.hold_columns(K::last_pass(), columns);
-    for_each_row([&](Index row) {
-      if (has_columns) step(row, columns);
-    });
+    columns.first = opaque(columns.first);
+    if (piece < N) columns.stride = opaque(columns.stride), columns.count = opaque(columns.count);
+    packs_.hold_columns(K::last_pass(), columns, width_bits_);
+    for_each_row(has_columns, [&](Index row) { step(row, columns); });
   }
 
   template <int kCount>
@@ -111,7 +117,7 @@ class Block {
         FUSEDNLL_UNROLL
         for (int i = 0; i < kCount; ++i) tallies_[output][i].add(fold, results[output][i]);
       } else {
-        tallies_[output][0].add(fold, fold_pack(fold, results[output], columns.count));
+        tallies_[output][0].add(fold, fold_pack(fold, results[output], columns));
       }
     });
   }

@@ -58,9 +58,11 @@ __device__ __forceinline__ char* advance(char* base, uint32_t count, uint32_t by
   return base;
 }
 
-// The compiler then knows none of its bits.
-__device__ __forceinline__ uint32_t opaque(uint32_t x) {
-  asm("" : "+r"(x));
+// The compiler then knows none of its bits, and cannot work it out again in a loop to save a register.
+template <class Integer>
+__device__ __forceinline__ Integer opaque(Integer x) {
+  if constexpr (sizeof x == 4) asm("" : "+r"(x));
+  if constexpr (sizeof x == 8) asm("" : "+l"(x));
   return x;
 }
 

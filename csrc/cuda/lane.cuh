@@ -53,4 +53,7 @@ struct Lane<float> : ScalarLane<float> {
   }
 };
 
+template <class T>
+using Scalar = Pack<Lane<T>, 1>;
+
 }  // namespace fusednll::cuda

@@ -106,26 +106,29 @@ class Packs {
   }
 
   // Before a walk down these columns: a value for each is read, and goes through its link and the steps that
-  // need nothing else, once.
+  // need nothing else, once. The block's threads stand in rows of 2^width_bits.
   template <class Pass>
-  __device__ __forceinline__ void hold_columns(Pass pass, Columns<Index, N> columns) {
-    hold([&](int slot, auto access) {
-      if FUSEDNLL_KNOWN (access.row_axes == 0 && access.column_axes > 0) {
-        read_sources<T>(arguments_, slot, access, source_rows_[slot], columns, held_);
-        FUSEDNLL_UNROLL
-        for (int i = 0; i < N; ++i) K::link(arguments_, slot, held_[i].slots[slot]);
-      }
-    });
+  __device__ __forceinline__ void hold_columns(Pass pass, Columns<Index, N> columns, int width_bits) {
+    FUSEDNLL_UNROLL
+    for (int i = 0; i < N; ++i) held_[i] = still_;
+    read_per_column(columns, held_);
+    needs_care_ = false;
+    bool hoists = false;
+    pass.for_each_hoisted_result([&](int) { hoists = true; });
+    if (hoists && gpu::kThreads >> width_bits >= N) return share_hoisted(pass, columns, width_bits);
     FUSEDNLL_UNROLL
     for (int i = 0; i < N; ++i) pass.run_hoisted(arguments_, held_[i], needs_care_);
   }
 
   // Reads the thread's whole share of the row, whose registers then last through all the passes.
   __device__ __forceinline__ void hold_row(Columns<Index, N> columns) {
-    hold([&](int slot, auto access) {
+    FUSEDNLL_UNROLL
+    for (int i = 0; i < N; ++i) held_[i] = still_;
+    K::for_each_source([&](int slot, auto access) {
       if FUSEDNLL_KNOWN (access.column_axes > 0)
         read_sources<T>(arguments_, slot, access, source_rows_[slot], columns, held_);
     });
+    needs_care_ = false;
   }
 
   __device__ __forceinline__ void set_statistic(int statistic, T value) {
@@ -203,12 +206,38 @@ class Packs {
     }
   }
 
-  template <class Reader>
-  __device__ __forceinline__ void hold(Reader read) {
-    FUSEDNLL_UNROLL
-    for (int i = 0; i < N; ++i) held_[i] = still_;
-    K::for_each_source(read);
-    needs_care_ = false;
+  template <int kCount>
+  __device__ __forceinline__ void read_per_column(Columns<Index, kCount> columns,
+                                                  Registers* registers) const {
+    K::for_each_source([&](int slot, auto access) {
+      if FUSEDNLL_KNOWN (access.row_axes == 0 && access.column_axes > 0) {
+        read_sources<T>(arguments_, slot, access, source_rows_[slot], columns, registers);
+        FUSEDNLL_UNROLL
+        for (int i = 0; i < kCount; ++i) K::link(arguments_, slot, registers[i].slots[slot]);
+      }
+    });
+  }
+
+  // Of the threads that have the same columns, the first N take one each and tell the others what they found.
+  // Each doing all of them would cost as much as several rows.
+  template <class Pass>
+  __device__ __forceinline__ void share_hoisted(Pass pass, Columns<Index, N> columns, int width_bits) {
+    struct alignas(16) Cell : Values<T, N> {};
+    __shared__ Cell cells[gpu::kThreads / N];
+    const int element = threadIdx.x >> width_bits, lane = threadIdx.x & ((1 << width_bits) - 1);
+    Registers own = still_;
+    if (element < N) {
+      read_per_column(one_column<Index>(columns.of(element)), &own);
+      pass.run_hoisted(arguments_, own, needs_care_);
+    }
+    pass.for_each_hoisted_result([&](int number) {
+      if (element < N) cells[lane].of[element] = own.results[number];
+      __syncthreads();
+      FUSEDNLL_UNROLL
+      for (int i = 0; i < N; ++i) held_[i].results[number] = cells[lane].of[i];
+      __syncthreads();
+    });
+    needs_care_ = __syncthreads_or(needs_care_);
   }
 
   template <class Pass, int kCount>

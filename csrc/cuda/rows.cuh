@@ -95,22 +95,20 @@ class RowBlock {
       T results[K::kOutputs][N];
       packs_.evaluate_held(pass, row, columns, results);
       write(columns, results);
-      pass.for_each_yield([&](int output, int) {
-        deliver(output, fold_pack(K::fold(output), results[output], columns.count));
-      });
+      pass.for_each_yield(
+          [&](int output, int) { deliver(output, fold_pack(K::fold(output), results[output], columns)); });
     } else {
       Tally<T> tallies[K::kOutputs];
       packs_.hoist(pass);
-      walk_along_row<K>(arguments_, row, Index(0), arguments_[gpu::kColumns], lane(), K::row_threads,
-                        [&](auto columns) {
-                          T results[K::kOutputs][columns.kSize];
-                          packs_.evaluate(pass, row, columns, results);
-                          write(columns, results);
-                          pass.for_each_yield([&](int output, int) {
-                            tallies[output].add(K::fold(output),
-                                                fold_pack(K::fold(output), results[output], columns.count));
-                          });
-                        });
+      walk_along_row<K>(
+          arguments_, row, Index(0), arguments_[gpu::kColumns], lane(), K::row_threads, [&](auto columns) {
+            T results[K::kOutputs][columns.kSize];
+            packs_.evaluate(pass, row, columns, results);
+            write(columns, results);
+            pass.for_each_yield([&](int output, int) {
+              tallies[output].add(K::fold(output), fold_pack(K::fold(output), results[output], columns));
+            });
+          });
       pass.for_each_yield([&](int output, int) {
         K::fold(output).is_maximum ? deliver(output, tallies[output].maximum)
                                    : deliver(output, tallies[output].sum);

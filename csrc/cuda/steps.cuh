@@ -5,11 +5,9 @@
 #include "core/program.h"
 #include "core/stage.h"
 #include "cuda/access.cuh"
+#include "cuda/profiles.cuh"
 
 namespace fusednll::cuda {
-
-template <class T>
-using Scalar = Pack<Lane<T>, 1>;
 
 // Leaves out the careful steps for extreme or bad values, and notes whether they were needed. So a pack's
 // elements go through the formula with one branch among them all.

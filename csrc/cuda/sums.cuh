@@ -37,12 +37,17 @@ struct Tally {
   __device__ __forceinline__ double value(Fold fold) const { return fold.is_maximum ? maximum : sum; }
 };
 
-// Of the first `count`. The others repeat some of those.
-template <class T, int N>
-__device__ __forceinline__ T fold_pack(Fold fold, const T (&pack)[N], int count) {
-  T value = pack[0];
+// Of the elements that are in the matrix. The others repeat some of those.
+template <class T, class Index, int N>
+__device__ __forceinline__ T fold_pack(Fold fold, const T (&pack)[N], Columns<Index, N> columns) {
+  T value, of_piece;
   FUSEDNLL_UNROLL
-  for (int i = 1; i < N; ++i) value = fold(value, fold.is_maximum || i < count ? pack[i] : 0);
+  for (int i = 0; i < N; ++i) {
+    const int first = i - i % columns.piece;
+    of_piece = i == first ? pack[i] : fold(of_piece, pack[i]);
+    if (i + 1 < N && (i + 1) % columns.piece) continue;
+    value = first == 0 ? of_piece : fold(value, fold.is_maximum || first < columns.count ? of_piece : 0);
+  }
   return value;
 }
 

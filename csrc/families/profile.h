@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/family.h"
+#include "math/profiles.h"
 #include "math/ranges.h"
 #include "math/stirling.h"
 
@@ -13,8 +14,19 @@ namespace fusednll::families {
 //
 // Those means add up to the row's count, so a good fit has no large terms that cancel. The gradients are
 // those of the whole row's loss, with what `profile_total` adds to the target's.
-struct profile : Family</*parameters=*/8> {
-  enum { kRate, kTotal, kLogPeak, kLogRelativeTotal, kCount, kExposure, kPull, kTotalWeight, kTarget };
+struct profile : Family</*parameters=*/9> {
+  enum {
+    kRate,
+    kLeastRate,
+    kInverseTotal,
+    kExposure,
+    kPull,
+    kShift,
+    kShiftedTotal,
+    kCount,
+    kTotalWeight,
+    kTarget
+  };
   static constexpr const char* kName = "profile";
   static constexpr bool kFiniteInputs = false;
   static constexpr bool kIsPart = true;
@@ -22,12 +34,13 @@ struct profile : Family</*parameters=*/8> {
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {
     switch (input) {
       case kRate: return {0, kUnbounded, 1};
-      case kTotal: return {-kUnbounded, kUnbounded, 1};
-      case kLogPeak: return {-kUnbounded, kUnbounded, 1};
-      case kLogRelativeTotal: return {-kUnbounded, kUnbounded, 1};
-      case kCount: return {-kUnbounded, kUnbounded, 1};
+      case kLeastRate: return {-kUnbounded, kUnbounded, 0};
+      case kInverseTotal: return {-kUnbounded, kUnbounded, 1};
       case kExposure: return {-kUnbounded, kUnbounded, 1};
       case kPull: return {-kUnbounded, kUnbounded, 1};
+      case kShift: return {-kUnbounded, kUnbounded, 1};
+      case kShiftedTotal: return {-kUnbounded, kUnbounded, 1};
+      case kCount: return {-kUnbounded, kUnbounded, 1};
       case kTotalWeight: return {-kUnbounded, kUnbounded, 1};
       default: return {0, kUnbounded, 1};
     }
@@ -37,116 +50,89 @@ struct profile : Family</*parameters=*/8> {
   static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
                                                  Detours& detours) {
     const Parameter<V>& rate = parameters[kRate];
-    const Parameter<V>& total = parameters[kTotal];
-    const Parameter<V>& log_peak = parameters[kLogPeak];
-    const Parameter<V>& log_relative_total = parameters[kLogRelativeTotal];
-    const Parameter<V>& count = parameters[kCount];
+    const Parameter<V>& least_rate = parameters[kLeastRate];
+    const Parameter<V>& inverse_total = parameters[kInverseTotal];
     const Parameter<V>& exposure = parameters[kExposure];
     const Parameter<V>& pull = parameters[kPull];
+    const Parameter<V>& shift = parameters[kShift];
+    const Parameter<V>& shifted_total = parameters[kShiftedTotal];
+    const Parameter<V>& count = parameters[kCount];
     const Parameter<V>& total_weight = parameters[kTotalWeight];
-    const V usual_mean = rate.value * exposure.raw;
-    typename V::Mask linked_extreme{};
-    if (rate.is_linked) {
-      linked_extreme = overflows(usual_mean) | (rate.value < V::kTiny);
-    } else {
-      linked_extreme = overflows(usual_mean);
-    }
-    V rate_gradient{};
-    if (formula.wants_gradient(kRate)) {
-      V fma_of_slope_rate{};
-      if (rate.is_linked) {
-        // The usual exposure is NaN for a row with a huge rate.
-        V log_slope{};
-        if (rate.is_exp_of_raw) {
-          log_slope = 1;
+    V loss{}, rate_gradient{}, y_gradient{};
+    if (formula.wants_loss() || formula.wants_gradient(kRate) || formula.wants_gradient(kTarget)) {
+      const OrdinaryRate<V> bin_rate = ordinary_rate(rate.raw, rate.value, rate.slope, rate.link);
+      const auto is_extreme = !(bin_rate.value >= least_rate.raw);
+      V share{};
+      if (formula.wants_loss() || formula.wants_gradient(kTarget)) {
+        share = bin_rate.value * inverse_total.raw;
+        if (formula.wants_loss()) {
+          V usual_loss{};
+          if (formula.constant == Constant::kExact) {
+            const V mean = bin_rate.value * exposure.raw;
+            usual_loss = ordinary_poisson_loss(mean, y);
+          } else {
+            usual_loss = -y * quick_log(share, rate.is_linked);
+          }
+          // The other links make an infinite raw value an extreme rate, where the careful loss notices it.
+          loss = rate.link.has_floor || rate.link.is_sigmoid ? fma(rate.raw, 0, usual_loss) : usual_loss;
+        }
+      }
+      if (formula.wants_gradient(kRate)) {
+        const V usual_gradient = rate.is_exp_of_raw ? fma(rate.value, pull.raw, -y)
+                                                    : bin_rate.slope * fma(-y, bin_rate.inverse, pull.raw);
+        rate_gradient = usual_gradient;
+      }
+      V log_of_share{};
+      if (formula.wants_gradient(kTarget)) {
+        log_of_share = log(share);
+      }
+      if (FUSEDNLL_RARELY(detours.take(is_extreme))) {
+        share = bin_rate.value * inverse_total.raw;
+        const auto is_in_range = (bin_rate.value >= V::kTiny) & (share >= V::kTiny);
+        // A rate of 0 has no share, even if all the others are 0 too.
+        const V by_logs =
+            select(rate.log() == -INFINITY, -INFINITY, rate.log() - shift.raw - log(shifted_total.raw));
+        const V log_share = select(is_in_range, log(share), by_logs);
+        const V log_mean = log_share + log(count.raw);
+        const V mean_by_logs = select(by_logs > -80, count.raw * exp(by_logs), exp(log_mean));
+        const V careful_mean = select(is_in_range, count.raw * share, mean_by_logs);
+        V exact{};
+        if (formula.constant == Constant::kExact) {
+          // Stirling's series at n = y + 1 and q = mean / n turns the Poisson loss into
+          //   n (q - 1) - y log q + log(2 pi n) / 2 + remainder(n),
+          // whose first two terms, the misfit, can be had without cancellation from either q or log q.
+          // At n = max(y, 1), and with no remainder, it is torch's approximation wherever y > 1.
+          const V n = y + 1;
+          const V log_n = quick_log(n);
+          const V inverse_n = reciprocal(n);
+          // Rounding q only moves the mean by an ulp.
+          const V q = careful_mean / n;
+          V log_q = log(q);
+          if (FUSEDNLL_RARELY(detours.take(out_of_range(q)))) {
+            log_q = select(out_of_range(q), log_mean - log_n, log_q);
+          }
+          const V excess = q - 1;
+          const V shortfall = excess - log_q;
+          const V leading = fma(y, shortfall, excess) + fma(0.5, log_n, kLog2Pi / 2);
+          exact = select(y == 0, careful_mean, leading + stirling_remainder(inverse_n));
         } else {
-          log_slope = rate.once(0, FUSEDNLL_LAZY(tame_divide(rate.slope, rate.value)));
+          exact = -xmul(y, log_share);
         }
-        fma_of_slope_rate = fma(rate.slope, pull.raw, -y * log_slope);
-      } else {
-        // An unlinked rate may be 0, or so small that its reciprocal overflows.
-        fma_of_slope_rate = pull.raw - select(y == 0, 0, y / rate.value);
+        const V careful_loss = fma(rate.raw, 0, exact);
+        const V careful_gradient = rate.is_linked
+                                       ? fma(fma(1 - total_weight.value, careful_mean, -y), rate.log_slope(),
+                                             xmul(total_weight.value, rate.slope))
+                                       : pull.raw - select(y == 0, 0, y / rate.value);
+        loss = select(is_extreme, careful_loss, loss);
+        rate_gradient = select(is_extreme, careful_gradient, rate_gradient);
+        log_of_share = select(is_extreme, log_share, log_of_share);
       }
-      rate_gradient = fma_of_slope_rate;
-      if (FUSEDNLL_RARELY(detours.take(linked_extreme))) {
-        const V weighted_slope = xmul(total_weight.value, rate.slope);
-        V fma_of_log_slope_rate{};
-        if (rate.is_linked) {
-          // A rate of 0 has no share, even if all the others are 0 too.
-          const V careful_log_share =
-              select(rate.log() == -INFINITY, -INFINITY, rate.log() - log_peak.raw - log_relative_total.raw);
-          const V log_mean = careful_log_share + log(count.raw);
-          const V careful_mean =
-              select(careful_log_share > -80, count.raw * exp(careful_log_share), exp(log_mean));
-          fma_of_log_slope_rate =
-              fma(fma(1 - total_weight.value, careful_mean, -y), rate.log_slope(), weighted_slope);
-        } else {
-          fma_of_log_slope_rate =
-              weighted_slope +
-              xmul(1 - total_weight.value, exp(log(count.raw) - log_peak.raw - log_relative_total.raw)) -
-              select(y == 0, 0, y / rate.value);
-        }
-        rate_gradient = select(linked_extreme, fma_of_log_slope_rate, rate_gradient);
+      if (formula.wants_gradient(kTarget)) {
+        y_gradient =
+            formula.constant == Constant::kExact ? log_factorial_slope(y) - log_of_share : -log_of_share;
       }
     }
-    V y_gradient{};
-    if (formula.wants_gradient(kTarget)) {
-      const V select_2 = select(rate.value < V::kTiny, 0, rate.value / total.raw);
-      V log_share = log(select_2);
-      if (FUSEDNLL_RARELY(detours.take(out_of_range(select_2)))) {
-        const V careful_log_share =
-            select(rate.log() == -INFINITY, -INFINITY, rate.log() - log_peak.raw - log_relative_total.raw);
-        log_share = select(out_of_range(select_2), careful_log_share, log_share);
-      }
-      y_gradient = formula.constant == Constant::kExact ? log_factorial_slope(y) - log_share : -log_share;
-    }
-    V loss{};
-    if (formula.wants_loss()) {
-      V loss_2{};
-      if (formula.constant == Constant::kExact) {
-        V mean = usual_mean;
-        if (FUSEDNLL_RARELY(detours.take(linked_extreme))) {
-          const V careful_log_share =
-              select(rate.log() == -INFINITY, -INFINITY, rate.log() - log_peak.raw - log_relative_total.raw);
-          const V log_mean = careful_log_share + log(count.raw);
-          const V careful_mean =
-              select(careful_log_share > -80, count.raw * exp(careful_log_share), exp(log_mean));
-          mean = select(linked_extreme, careful_mean, mean);
-        }
-        // Stirling's series at n = y + 1 and q = mean / n turns the Poisson loss into
-        //   n (q - 1) - y log q + log(2 pi n) / 2 + remainder(n),
-        // whose first two terms, the misfit, can be had without cancellation from either q or log q.
-        // At n = max(y, 1), and with no remainder, it is torch's approximation wherever y > 1.
-        const V n = y + 1;
-        const V log_n = quick_log(n);
-        const V inverse_n = reciprocal(n);
-        // Rounding q only moves the mean by an ulp.
-        const V q = mean / n;
-        V log_q = log(q);
-        if (FUSEDNLL_RARELY(detours.take(out_of_range(q)))) {
-          const V careful_log_share =
-              select(rate.log() == -INFINITY, -INFINITY, rate.log() - log_peak.raw - log_relative_total.raw);
-          const V log_mean = careful_log_share + log(count.raw);
-          log_q = select(out_of_range(q), log_mean - log_n, log_q);
-        }
-        const V excess = q - 1;
-        const V shortfall = excess - log_q;
-        const V leading = fma(y, shortfall, excess) + fma(0.5, log_n, kLog2Pi / 2);
-        loss_2 = select(y == 0, mean, leading + stirling_remainder(inverse_n));
-      } else {
-        // Near a share of 1, the division has already cost as much as the quick logarithm does.
-        const V share = rate.value / total.raw;
-        loss_2 = -y * quick_log(share, rate.is_linked);
-        if (FUSEDNLL_RARELY(detours.take((rate.value < V::kTiny) | !(share >= V::kTiny)))) {
-          const V careful_log_share =
-              select(rate.log() == -INFINITY, -INFINITY, rate.log() - log_peak.raw - log_relative_total.raw);
-          loss_2 =
-              select((rate.value < V::kTiny) | !(share >= V::kTiny), -xmul(y, careful_log_share), loss_2);
-        }
-      }
-      loss = fma(rate.raw, 0, loss_2);
-    }
-    return {loss, {rate_gradient, 0, 0, 0, 0, 0, 0, 0, y_gradient}};
+    return {loss, {rate_gradient, 0, 0, 0, 0, 0, 0, 0, 0, y_gradient}};
   }
 };
 

@@ -88,10 +88,12 @@ struct profile_total : Family</*parameters=*/3> {
         V loss_2{};
         if (formula.constant == Constant::kExact) {
           if (formula.wants_loss()) {
-            const V q = y / n;
+            // An empty row is common, and must take no detour.
+            const V nonzero = select(y == 0, 1, y);
+            const V q = nonzero / n;
             V log_q = log(q);
             if (FUSEDNLL_RARELY(detours.take(out_of_range(q)))) {
-              log_q = select(out_of_range(q), log(y) - log_n, log_q);
+              log_q = select(out_of_range(q), log(nonzero) - log_n, log_q);
             }
             const V excess = q - 1;
             const V shortfall = excess - log_q;

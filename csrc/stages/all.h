@@ -15,8 +15,8 @@ using Stages =
                stages::censoring, stages::chained, stages::chosen_index, stages::class_gradient,
                stages::class_loss, stages::exponentiated, stages::finite_peak, stages::impossible_unless,
                stages::log_joint, stages::log_of_total, stages::log_softmax, stages::mixture_loss,
-               stages::once, stages::past_hurdle, stages::past_hurdle_or_bound, stages::peak_rate,
-               stages::per_total, stages::profile_totals, stages::relative_rate, stages::responsibilities,
-               stages::room_for_class, stages::softmax_gradient, stages::standardised, stages::turned_side>;
+               stages::once, stages::past_hurdle, stages::past_hurdle_or_bound, stages::per_total,
+               stages::profile_totals, stages::rate_shift, stages::responsibilities, stages::room_for_class,
+               stages::shifted_rate, stages::softmax_gradient, stages::standardised, stages::turned_side>;
 
 }  // namespace fusednll

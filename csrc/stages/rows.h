@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/stage.h"
+#include "math/profiles.h"
 #include "math/ranges.h"
 
 namespace fusednll::stages {
@@ -204,50 +205,50 @@ struct class_gradient : Stage</*inputs=*/5, /*outputs=*/1> {
   }
 };
 
-// The inverse is NaN where the row's rates are too near the ends of the range to be used as they are.
-struct peak_rate : Stage</*inputs=*/1, /*outputs=*/2> {
-  enum Output { kInverse, kLogPeak };
-  static constexpr const char* kName = "peak_rate";
+// 0, or the largest rate's logarithm where the total of the rates as they are may be out of range.
+struct rate_shift : Stage</*inputs=*/1, /*outputs=*/1> {
+  static constexpr const char* kName = "rate_shift";
   static constexpr bool kTakesMemo = true;
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
                                                   Memo<typename V::Scalar> memo = {}) {
     const auto peak = link_parameter<Stage>(formula, 0, inputs[0], memo);
-    V inverse{};
-    if (formula.wants(Output::kInverse)) {
-      const auto is_empty = peak.log() == -INFINITY;
-      const auto is_usable = (peak.value > 1e-20) & (peak.value < V::kHuge * 1e-10);
-      inverse = select(is_empty, 1, select(is_usable, peak.inverse(), NAN));
+    const V largest = ordinary_rate(peak.raw, peak.value, peak.slope, peak.link).value;
+    const auto is_extreme = !((largest > 1e-20) & (largest < V::kHuge * 1e-10));
+    V number = 0;
+    if (FUSEDNLL_RARELY(detours.take(is_extreme))) {
+      number = select(is_extreme, select(peak.log() == -INFINITY, 0, peak.log()), number);
     }
-    return {inverse, peak.log()};
+    return {number};
   }
 };
 
-// Over the row's largest.
-struct relative_rate : Stage</*inputs=*/3, /*outputs=*/1> {
-  static constexpr const char* kName = "relative_rate";
+// rate / exp(shift)
+struct shifted_rate : Stage</*inputs=*/2, /*outputs=*/1> {
+  static constexpr const char* kName = "shifted_rate";
   static constexpr bool kTakesMemo = true;
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
                                                   Memo<typename V::Scalar> memo = {}) {
     const auto rate = link_parameter<Stage>(formula, 0, inputs[0], memo);
-    const V inverse = inputs[1];
-    const V log_peak = inputs[2];
-    V product_of_value_rate = rate.value * inverse;
-    if (FUSEDNLL_RARELY(detours.take(inverse != inverse))) {
-      product_of_value_rate = select(inverse != inverse, exp(rate.log() - log_peak), product_of_value_rate);
+    const V shift = inputs[1];
+    const V value = ordinary_rate(rate.raw, rate.value, rate.slope, rate.link).value;
+    V value_2 = value;
+    if (FUSEDNLL_RARELY(detours.take(shift != 0))) {
+      value_2 = select(shift != 0, exp(rate.log() - shift), value_2);
     }
-    return {product_of_value_rate};
+    return {value_2};
   }
 };
 
 // The rates' total, and the exposure that makes them add up to the count.
 //
-// A rate's gradient is `pull` - y / rate. The exposure is NaN where the row must go by logarithms.
-struct profile_totals : Stage</*inputs=*/5, /*outputs=*/5> {
-  enum Output { kTotal, kLogTotal, kLogRelativeTotal, kExposure, kPull };
+// A rate's gradient is `pull` - y / rate. From `least_rate` on, none of that bin's products and ratios
+// leaves the range. It is NaN for a row with no such bins, as `inverse_total` is for a shifted one.
+struct profile_totals : Stage</*inputs=*/4, /*outputs=*/6> {
+  enum Output { kTotal, kLogTotal, kLeastRate, kInverseTotal, kExposure, kPull };
   static constexpr const char* kName = "profile_totals";
   static constexpr bool kTakesMemo = true;
 
@@ -255,32 +256,43 @@ struct profile_totals : Stage</*inputs=*/5, /*outputs=*/5> {
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
                                                   Memo<typename V::Scalar> memo = {}) {
     const auto total_weight = link_parameter<Stage>(formula, 0, inputs[0], memo);
-    const V inverse = inputs[1];
-    const V log_peak = inputs[2];
-    const V relative_total = inputs[3];
-    const V count = inputs[4];
-    const V log_relative_total = log(relative_total);
-    const V log_by_peak = log_peak + log_relative_total;
-    V total{}, exposure{}, log_total{}, pull{};
-    if (formula.wants(Output::kTotal) || formula.wants(Output::kLogTotal) ||
-        formula.wants(Output::kExposure) || formula.wants(Output::kPull)) {
-      total = select(inverse == inverse, relative_total / inverse, exp(log_by_peak));
-      if (formula.wants(Output::kExposure) || formula.wants(Output::kPull)) {
-        const V ratio = select(count == 0, 0, count / total);
-        const auto is_usable = (inverse == inverse) & ((count == 0) | !out_of_range(ratio));
-        exposure = select(is_usable, ratio, NAN);
-      }
-      if (formula.wants(Output::kLogTotal)) {
-        log_total = log(total);
-        if (FUSEDNLL_RARELY(detours.take(out_of_range(total)))) {
-          log_total = select(out_of_range(total), log_by_peak, log_total);
-        }
+    const V shift = inputs[1];
+    const V shifted_total = inputs[2];
+    const V count = inputs[3];
+    const auto is_shifted = shift != 0;
+    V total = shifted_total;
+    V ratio{};
+    if (formula.wants(Output::kLeastRate) || formula.wants(Output::kExposure) ||
+        formula.wants(Output::kPull)) {
+      ratio = count / shifted_total;
+    }
+    V log_total{};
+    if (formula.wants(Output::kLogTotal)) {
+      log_total = shift + log(shifted_total);
+    }
+    V inverse_total{};
+    if (formula.wants(Output::kInverseTotal)) {
+      inverse_total = reciprocal(shifted_total);
+    }
+    if (FUSEDNLL_RARELY(detours.take(is_shifted))) {
+      log_total = shift + log(shifted_total);
+      total = select(is_shifted, exp(log_total), total);
+      inverse_total = select(is_shifted, NAN, inverse_total);
+      ratio = select(is_shifted, exp(log(count) - log_total), ratio);
+    }
+    V exposure{}, least_rate{}, pull{};
+    if (formula.wants(Output::kLeastRate) || formula.wants(Output::kExposure) ||
+        formula.wants(Output::kPull)) {
+      exposure = select(count == 0, 0, ratio);
+      if (formula.wants(Output::kLeastRate)) {
+        const auto is_ordinary = (shift == 0) & ((count == 0) | ((count > 1e-10) & !out_of_range(exposure)));
+        least_rate = select(is_ordinary & (count < V::kHuge * 1e-10), 1e-25 * (total + count + 1), NAN);
       }
       if (formula.wants(Output::kPull)) {
-        pull = fma(1 - total_weight.value, exposure, total_weight.value);
+        pull = xmul(1 - total_weight.value, exposure) + total_weight.value;
       }
     }
-    return {total, log_total, log_relative_total, exposure, pull};
+    return {total, log_total, least_rate, inverse_total, exposure, pull};
   }
 };
 

@@ -5,10 +5,10 @@ import math
 from fusednll.families.declaration import NON_NEGATIVE, family
 from fusednll.families.poisson import Stirling
 from fusednll.formulas import TINY, Constant, Parameter, Terms, Value, branch, exp, fma, log, rarely, select
-from fusednll.formulas.mathematics.logarithms import log_or
-from fusednll.formulas.mathematics.ranges import overflows, xmul
+from fusednll.formulas.mathematics.profiles import ordinary_poisson_loss, ordinary_rate
+from fusednll.formulas.mathematics.ranges import xmul
 from fusednll.formulas.mathematics.stirling import log_factorial_slope
-from fusednll.formulas.operations import INTEGER_STEP, nearest_integer, quick_log, tame_divide
+from fusednll.formulas.operations import INTEGER_STEP, nearest_integer, quick_log
 
 
 @family(
@@ -26,15 +26,18 @@ def class_index(room: Parameter, y: Value) -> Terms:
     return Terms(validity, (validity, 0))
 
 
-@family({"rate": NON_NEGATIVE, "target": NON_NEGATIVE}, is_part=True, finite_inputs=False)
+@family(
+    {"rate": NON_NEGATIVE, "target": NON_NEGATIVE}, {"least_rate": 0.0}, is_part=True, finite_inputs=False
+)
 def profile(
     rate: Parameter,
-    total: Parameter,
-    log_peak: Parameter,
-    log_relative_total: Parameter,
-    count: Parameter,
+    least_rate: Parameter,
+    inverse_total: Parameter,
     exposure: Parameter,
     pull: Parameter,
+    shift: Parameter,
+    shifted_total: Parameter,
+    count: Parameter,
     total_weight: Parameter,
     y: Value,
     constant: Constant,
@@ -44,47 +47,47 @@ def profile(
     Those means add up to the row's count, so a good fit has no large terms that cancel. The gradients are
     those of the whole row's loss, with what `profile_total` adds to the target's.
     """
-    # A rate of 0 has no share, even if all the others are 0 too.
-    careful_log_share = select(
-        rate.log == -math.inf, -math.inf, (rate.log - log_peak.raw) - log_relative_total.raw
+    bin_rate = ordinary_rate(rate.raw, rate.value, rate.slope, rate.link)
+    share, mean = bin_rate.value * inverse_total.raw, bin_rate.value * exposure.raw
+    usual_loss = branch(
+        constant.is_exact, ordinary_poisson_loss(mean, y), -y * quick_log(share, rate.is_linked)
     )
-    log_mean = careful_log_share + log(count.raw)
-    usual_mean = rate.value * exposure.raw
-    careful_mean = select(careful_log_share > -80, count.raw * exp(careful_log_share), exp(log_mean))
-    weighted_slope = xmul(total_weight.value, rate.slope)
-    # An unlinked rate may be 0, or so small that its reciprocal overflows.
-    unlinked = pull.raw - select(y == 0, 0, y / rate.value)
-    # The usual exposure is NaN for a row with a huge rate.
-    log_slope = branch(rate.is_exp_of_raw, 1, tame_divide(rate.slope, rate.value))
-    linked_extreme = overflows(usual_mean) | (rate.value < TINY)
-    mean, rate_gradient = rarely(
-        branch(rate.is_linked, linked_extreme, overflows(usual_mean)),
-        (
-            careful_mean,
-            branch(
-                rate.is_linked,
-                fma(fma(1 - total_weight.value, careful_mean, -y), rate.log_slope, weighted_slope),
-                weighted_slope
-                + xmul(1 - total_weight.value, exp(log(count.raw) - log_peak.raw - log_relative_total.raw))
-                - select(y == 0, 0, y / rate.value),
-            ),
-        ),
-        (usual_mean, branch(rate.is_linked, fma(rate.slope, pull.raw, -y * log_slope), unlinked)),
+    usual_gradient = branch(
+        rate.is_exp_of_raw,
+        fma(rate.value, pull.raw, -y),
+        bin_rate.slope * fma(-y, bin_rate.inverse, pull.raw),
     )
 
+    is_in_range = (bin_rate.value >= TINY) & (share >= TINY)
+    # A rate of 0 has no share, even if all the others are 0 too.
+    by_logs = select(rate.log == -math.inf, -math.inf, (rate.log - shift.raw) - log(shifted_total.raw))
+    log_share = select(is_in_range, log(share), by_logs)
+    log_mean = log_share + log(count.raw)
+    mean_by_logs = select(by_logs > -80, count.raw * exp(by_logs), exp(log_mean))
+    careful_mean = select(is_in_range, count.raw * share, mean_by_logs)
     series = Stirling(y, is_exact=True)
-    exact = select(y == 0, mean, series.loss(series.fit_by_ratio(mean, log_mean)[1]))
-    log_share = log_or(select(rate.value < TINY, 0, rate.value / total.raw), careful_log_share)
-    # Near a share of 1, the division has already cost as much as the quick logarithm does.
-    share = rate.value / total.raw
-    without_constant = rarely(
-        (rate.value < TINY) | ~(share >= TINY),
-        -xmul(y, careful_log_share),
-        -y * quick_log(share, rate.is_linked),
+    exact = select(y == 0, careful_mean, series.loss(series.fit_by_ratio(careful_mean, log_mean)[1]))
+    careful_loss = fma(rate.raw, 0, branch(constant.is_exact, exact, -xmul(y, log_share)))
+    careful_gradient = branch(
+        rate.is_linked,
+        fma(
+            fma(1 - total_weight.value, careful_mean, -y),
+            rate.log_slope,
+            xmul(total_weight.value, rate.slope),
+        ),
+        pull.raw - select(y == 0, 0, y / rate.value),
     )
-    loss = branch(constant.is_exact, exact, without_constant)
-    y_gradient = branch(constant.is_exact, log_factorial_slope(y) - log_share, -log_share)
-    return Terms(fma(rate.raw, 0, loss), (rate_gradient, *[0] * 7, y_gradient))
+
+    # The other links make an infinite raw value an extreme rate, where the careful loss notices it.
+    hides_infinity = rate.link.has_floor | rate.link.is_sigmoid
+    is_extreme = ~(bin_rate.value >= least_rate.raw)
+    loss, rate_gradient, log_of_share = rarely(
+        is_extreme,
+        (careful_loss, careful_gradient, log_share),
+        (branch(hides_infinity, fma(rate.raw, 0, usual_loss), usual_loss), usual_gradient, log(share)),
+    )
+    y_gradient = branch(constant.is_exact, log_factorial_slope(y) - log_of_share, -log_of_share)
+    return Terms(loss, (rate_gradient, *[0] * 8, y_gradient))
 
 
 @family({"total_weight": NON_NEGATIVE}, is_part=True, finite_inputs=False)
@@ -97,7 +100,8 @@ def profile_total(
     """
     series = Stirling(y, is_exact=True)
     log_q, misfit = series.fit_by_ratio(total.raw, log_total.raw)
-    surplus = select(y == 0, 0, series.loss(series.fit_by_ratio(y, log(y))[1]))
+    nonzero = select(y == 0, 1, y)  # An empty row is common, and must take no detour.
+    surplus = select(y == 0, 0, series.loss(series.fit_by_ratio(nonzero, log(nonzero))[1]))
     poisson, slope = branch(
         constant.is_exact,
         (select(y == 0, total.raw, series.loss(misfit)), series.slope(log_q)),

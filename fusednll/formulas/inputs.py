@@ -54,6 +54,10 @@ class Parameter:
         return make(type(definition), "member", detail=Member(self.slot, name, definition))
 
     @cached_property
+    def link(self) -> links.Linking:
+        return self._member("link", self._link)
+
+    @cached_property
     def raw(self) -> Value:
         return self._member("raw", self._raw)
 

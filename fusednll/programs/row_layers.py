@@ -122,19 +122,12 @@ class PoissonMultinomial(Layer):
 
     def loss(self, build: Builder, inputs: Sequence[Register], mask: Register | None) -> Terms:
         rate, total_weight, y = inputs
-        # The rates are summed relative to the largest, since their total need not fit the dtype.
-        inverse, log_peak = build.stages(rows.peak_rate, build.maximum(rate))
-        relative_total = build.sum(build.stage(rows.relative_rate, rate, inverse, log_peak))
-        count = build.sum(y)
-        total, log_total, log_relative_total, exposure, pull = build.stages(
-            rows.profile_totals, total_weight, inverse, log_peak, relative_total, count
-        )
+        shift = build.stage(rows.rate_shift, build.maximum(rate))
+        shifted_total, count = build.sum(build.stage(rows.shifted_rate, rate, shift)), build.sum(y)
+        sums = shift, shifted_total, count
+        total, log_total, *for_bins = build.stages(rows.profile_totals, total_weight, *sums)
         of_row = build.family("profile_total", [total_weight, total, log_total, count], mask)
-        of_bins = build.family(
-            "profile",
-            [rate, total, log_peak, log_relative_total, count, exposure, pull, total_weight, y],
-            mask,
-        )
+        of_bins = build.family("profile", [rate, *for_bins, *sums, total_weight, y], mask)
         loss = build.stage(rows.added_once, build.position, of_row.loss, of_bins.loss)
         weight_gradient = build.stage(rows.once, build.position, of_row.gradients[0])
         y_gradient = build.stage(chain_rule.added, of_row.gradients[-1], of_bins.gradients[-1])

@@ -157,8 +157,8 @@ def _classes(dim):
     return _nll(lambda h: fn.Categorical(logits=h)), make
 
 
-def _profile(dim):
-    return _nll(lambda h: fn.PoissonMultinomial(fn.Softplus(h), dim, total_weight=0.2), constant="drop")
+def _profile(dim, constant):
+    return _nll(lambda h: fn.PoissonMultinomial(fn.Softplus(h), dim, total_weight=0.2), constant=constant)
 
 
 def _row_cases():
@@ -167,14 +167,14 @@ def _row_cases():
         yield f"categorical, classes {shape}", (*_classes(-1), shape, 1)
     for shape in [(2, 21, 200, 200), (2, 150, 101, 101)]:
         yield f"categorical, pixels {shape}", (*_classes(1), shape, 1)
-    for shape in [(1, 300, 6144), (1024, 2, 1000)]:
-        yield f"poisson multinomial, tracks first {shape}", (_profile(-1), _plain, shape, 1)
+    profiles = ("first", -1, (1, 300, 6144)), ("first", -1, (1024, 2, 1000)), ("last", 1, (1, 6144, 1500))
+    for (tracks, dim, shape), constant in itertools.product(profiles, ("exact", "drop")):
+        name = f"poisson multinomial {constant}, tracks {tracks} {shape}"
+        yield name, (_profile(dim, constant), _plain, shape, 1)
 
 
 CASES = dict(_cases())
 ROW_CASES = dict(_row_cases())
-# Long rows across memory take three launches, which move twice the bytes that the budget goes by.
-TRACKS_LAST = _profile(1), _plain, (1, 6144, 1500), 1
 
 
 def _single_cell(shape, _):
@@ -278,9 +278,7 @@ def count(loss, make, shape, parameters):
 
 if __name__ == "__main__":
     print("| call | instructions | budget | share | launches | registers | stack |\n|---|" + "--:|" * 6)
-    for name, case in (
-        CASES | ROW_CASES | {"poisson multinomial, tracks last": TRACKS_LAST} | OTHER_CASES
-    ).items():
+    for name, case in (CASES | ROW_CASES | OTHER_CASES).items():
         if all(word in name for word in sys.argv[1:]):
             found = count(*case)
             kernels = [launch.kernel for launch in found.launches]

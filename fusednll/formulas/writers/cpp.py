@@ -143,7 +143,7 @@ def stage_header(stage: Stage) -> str:
 def mathematics_header(module: ModuleType) -> str:
     """Its records and functions, in the order of its source."""
     own = [x for x in vars(module).values() if callable(x) and x.__module__ == module.__name__]
-    lines, results = [], []
+    lines, results, records = [], [], set()
     for member in own:
         if isinstance(member, type) and issubclass(member, Record):
             fields = [f"{type_name(kind)} {name};" for name, kind in member.fields().items()]
@@ -158,7 +158,8 @@ def mathematics_header(module: ModuleType) -> str:
             arguments, result = member.declared.trace()
             lines += [*_function(member.declared, arguments, result), ""]
             results.append(result)
-    includes = {"math/elementary.h", *_includes(results)} - {header_of(module.__name__)}
+            records |= {header_of(type(x).__module__) for x in arguments if isinstance(x, Record)}
+    includes = {"math/elementary.h", *records, *_includes(results)} - {header_of(module.__name__)}
     return _header(module, includes, "fusednll", lines[:-1])
 
 

@@ -2,8 +2,8 @@
 
 import math
 
-from fusednll.formulas import HUGE, Parameter, Value, at_least, exp, fma, log, rarely, select
-from fusednll.formulas.mathematics.logarithms import log_or
+from fusednll.formulas import HUGE, Parameter, Value, at_least, exp, log, rarely, select
+from fusednll.formulas.mathematics.profiles import ordinary_rate
 from fusednll.formulas.mathematics.ranges import out_of_range, xmul
 from fusednll.formulas.operations import quick_exp
 from fusednll.formulas.stages import stage
@@ -98,34 +98,43 @@ def class_gradient(power: Value, position: Value, index: Value, pull: Value, fac
     return xmul(pull, power) - select(position == index, factor, 0)
 
 
-@stage("inverse", "log_peak")
-def peak_rate(peak: Parameter) -> tuple[Value, ...]:
-    """The inverse is NaN where the row's rates are too near the ends of the range to be used as they are."""
-    is_empty = peak.log == -math.inf
-    is_usable = (peak.value > 1e-20) & (peak.value < HUGE * 1e-10)
-    return select(is_empty, 1, select(is_usable, peak.inverse, math.nan)), peak.log
+def _value_of(rate: Parameter) -> Value:
+    return ordinary_rate(rate.raw, rate.value, rate.slope, rate.link).value
 
 
-@stage("relative")
-def relative_rate(rate: Parameter, inverse: Value, log_peak: Value) -> Value:
-    """Over the row's largest."""
-    return rarely(inverse != inverse, exp(rate.log - log_peak), rate.value * inverse)
+@stage("shift")
+def rate_shift(peak: Parameter) -> Value:
+    """0, or the largest rate's logarithm where the total of the rates as they are may be out of range."""
+    largest = _value_of(peak)
+    is_extreme = ~((largest > 1e-20) & (largest < HUGE * 1e-10))
+    return rarely(is_extreme, select(peak.log == -math.inf, 0, peak.log), 0)
 
 
-@stage("total", "log_total", "log_relative_total", "exposure", "pull")
+@stage("shifted")
+def shifted_rate(rate: Parameter, shift: Value) -> Value:
+    """rate / exp(shift)"""
+    value = _value_of(rate)
+    return rarely(shift != 0, exp(rate.log - shift), value)
+
+
+@stage("total", "log_total", "least_rate", "inverse_total", "exposure", "pull")
 def profile_totals(
-    total_weight: Parameter, inverse: Value, log_peak: Value, relative_total: Value, count: Value
+    total_weight: Parameter, shift: Value, shifted_total: Value, count: Value
 ) -> tuple[Value, ...]:
     """The rates' total, and the exposure that makes them add up to the count.
 
-    A rate's gradient is `pull` - y / rate. The exposure is NaN where the row must go by logarithms.
+    A rate's gradient is `pull` - y / rate. From `least_rate` on, none of that bin's products and ratios
+    leaves the range. It is NaN for a row with no such bins, as `inverse_total` is for a shifted one.
     """
-    log_relative_total = log(relative_total)
-    log_by_peak = log_peak + log_relative_total
-    total = select(inverse == inverse, relative_total / inverse, exp(log_by_peak))
-    log_total = log_or(total, log_by_peak)
-    ratio = select(count == 0, 0, count / total)
-    is_usable = (inverse == inverse) & ((count == 0) | ~out_of_range(ratio))
-    exposure = select(is_usable, ratio, math.nan)
-    pull = fma(1 - total_weight.value, exposure, total_weight.value)
-    return total, log_total, log_relative_total, exposure, pull
+    log_total = shift + log(shifted_total)
+    is_shifted = shift != 0
+    total, inverse_total, ratio = rarely(
+        is_shifted,
+        (exp(log_total), math.nan, exp(log(count) - log_total)),
+        (shifted_total, 1 / shifted_total, count / shifted_total),
+    )
+    exposure = select(count == 0, 0, ratio)
+    is_ordinary = (shift == 0) & ((count == 0) | ((count > 1e-10) & ~out_of_range(exposure)))
+    least_rate = select(is_ordinary & (count < HUGE * 1e-10), 1e-25 * (total + count + 1), math.nan)
+    pull = xmul(1 - total_weight.value, exposure) + total_weight.value
+    return total, log_total, least_rate, inverse_total, exposure, pull

@@ -53,7 +53,10 @@ void store_words(char* to, const uint32_t* words) {
   std::memcpy(to, words, kBytes);
 }
 
-inline uint32_t opaque(uint32_t x) { return x; }
+template <class Integer>
+Integer opaque(Integer x) {
+  return x;
+}
 inline char* advance(char* base, uint32_t count, uint32_t bytes) { return base + uint64_t(count) * bytes; }
 
 inline float flush(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? x * 0 : x; }
