@@ -93,7 +93,6 @@ class Access:
     part: int
     parts: int
     sum: str
-    is_maximum: int
     partials: int
 
 class KernelPass:

@@ -45,7 +45,7 @@ def walking(*expected):
 def in_separate_launches():
     from fusednll.backends.triton.kernels import TiledKernels
 
-    return mock.patch.object(TiledKernels, "whole_rows", False)
+    return mock.patch.object(TiledKernels, "row_pack", return_value=0)
 
 
 def check(case, shape, dim, dtype=torch.float32):

@@ -69,7 +69,7 @@ class Block {
       }
       for_each_sum<K>([&](int output, auto access) {
         if FUSEDNLL_KNOWN (access.sum == Sum::kPerRow) {
-          const Fold fold{bool(access.is_maximum)};
+          const Fold fold = K::fold(output);
           const double sum = fold_group(fold, tallies_[output][0].value(fold), width());
           tallies_[output][0] = {};
           if (lane_ == 0 && row < row_end_)
@@ -110,7 +110,7 @@ class Block {
     T results[K::kOutputs][kCount];
     packs_.evaluate(K::last_pass(), row, columns, results);
     K::for_each_output([&](int output, auto access) {
-      const Fold fold{bool(access.is_maximum)};
+      const Fold fold = K::fold(output);
       if FUSEDNLL_KNOWN (access.sum == Sum::kNone) {
         packs_.write(output, access, columns, results);
       } else if FUSEDNLL_KNOWN (access.sum == Sum::kPerColumn) {
@@ -127,7 +127,7 @@ class Block {
   __device__ __forceinline__ void emit_columns(int output, Access access) {
     double* const cells = column_cells();
     const int piece = K::piece;
-    const Fold fold{bool(access.is_maximum)};
+    const Fold fold = K::fold(output);
     __syncthreads();  // The last output's may still be being read.
     FUSEDNLL_UNROLL
     for (int i = 0; i < N; ++i) cells[i * kThreads + threadIdx.x] = tallies_[output][i].value(fold);

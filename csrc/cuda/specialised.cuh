@@ -108,7 +108,7 @@ struct KnownAccess {
                        size = kAccess.size, row_axes = kAccess.row_axes, column_axes = kAccess.column_axes,
                        axes = kAccess.axes, spacing = kAccess.spacing, run = kAccess.run,
                        straddled = kAccess.straddled, part = kAccess.part, parts = kAccess.parts,
-                       is_maximum = kAccess.is_maximum, partials = kAccess.partials;
+                       partials = kAccess.partials;
 };
 
 template <class Described>

@@ -118,6 +118,7 @@ template <class Index, class Access>
 struct Summed {
   Arguments<Index> arguments;
   Access access;
+  Fold fold;
   double scale;
   Index results, parts;
 
@@ -129,7 +130,6 @@ struct Summed {
 
   // Adds up results [begin, end). Which block does so depends on timing, but the order of the terms does not.
   __device__ __forceinline__ void add_partials(Index begin, Index end) const {
-    const Fold fold{bool(access.is_maximum)};
     // Few results are each shared among several threads.
     const uint32_t count = end - begin < kThreads ? end - begin : kThreads;
     const int width_bits = __clz(count - 1) - __clz(kThreads - 1), width = 1 << width_bits;
@@ -184,16 +184,14 @@ __device__ __forceinline__ Summed<Index, Access> summed(Arguments<Index> argumen
               down = arguments[gpu::kRowBlocks];
   const Index results = sum == Sum::kTotal ? 1 : arguments[sum == Sum::kPerRow ? gpu::kRows : gpu::kColumns];
   const double scale = output == kLoss ? arguments.template number<double>(gpu::kLossScale) : 1;
-  return {arguments, access, scale, results,
-          sum == Sum::kPerRow      ? across
-          : sum == Sum::kPerColumn ? down
-                                   : across * down};
+  return {arguments, access,  K::fold(output),
+          scale,     results, sum == Sum::kPerRow ? across : sum == Sum::kPerColumn ? down : across * down};
 }
 
 template <class K, class Index, class Access, class T>
 __device__ __forceinline__ void emit_total(Arguments<Index> arguments, int output, Access access,
                                            uint32_t block, Tally<T> tally) {
-  const Fold fold{bool(access.is_maximum)};
+  const Fold fold = K::fold(output);
   const double sum = fold_group(fold, tally.value(fold), kThreads);
   if (threadIdx.x == 0) summed<K>(arguments, output, access).emit(block, 0, sum);
 }

@@ -42,10 +42,8 @@ Appetite GpuBackend::appetite(const Problem& problem) {
   const int32_t family = problem.formula.family;
   if (const auto found = appetites_.find(family); found != appetites_.end()) return found->second;
   const py::tuple answer = kernels_.attr("appetite")(family);
-  const bool takes_rows = kernels_.attr("whole_rows").cast<bool>();
   return appetites_[family] = {answer[0].cast<int64_t>(), answer[1].cast<int64_t>(),
-                               answer[2].cast<int64_t>(),
-                               takes_rows ? kernels_.attr("row_pack")(family).cast<int64_t>() : 0,
+                               answer[2].cast<int64_t>(), kernels_.attr("row_pack")(family).cast<int64_t>(),
                                kernels_.attr("in_tiles").cast<bool>()};
 }
 

@@ -88,7 +88,6 @@ void bind_access(py::module_& module) {
       .def_readonly("part", &Access::part)
       .def_readonly("parts", &Access::parts)
       .def_property_readonly("sum", [](const Access& access) { return name_of(access.sum); })
-      .def_readonly("is_maximum", &Access::is_maximum)
       .def_readonly("partials", &Access::partials);
 }
 

@@ -70,9 +70,8 @@ struct Access {
   // Of an interleaved head, `data` points at the first part. This is part `part`, and `parts` has each part's
   // slot or output in a byte.
   int32_t part, parts;
-  Sum sum;             // A summed output's columns are its results.
-  int32_t is_maximum;  // In the place of the sum.
-  int32_t partials;    // The word with the pointer to its blocks' partial sums.
+  Sum sum;           // A summed output's columns are its results.
+  int32_t partials;  // The word with the pointer to its blocks' partial sums.
 };
 
 struct KernelKind {
@@ -85,9 +84,8 @@ struct KernelKind {
   int32_t pack, piece;
   // These three are for whole rows.
   int32_t row_threads;  // How many share a row.
-  int32_t
-      holds_row;   // They take it in one step, of which a thread's last piece may lie beyond the row's end.
-  int32_t across;  // Neighbouring threads take neighbouring rows, which is how those lie in memory.
+  int32_t holds_row;    // They take it in one step. A thread's last piece may lie beyond the row's end.
+  int32_t across;       // Neighbouring threads take neighbouring rows, which is how those lie in memory.
   int32_t words;
   // In a reduced loss's backward: the upstream gradient again, with its values as columns.
   Access upstream_values;

@@ -137,7 +137,7 @@ bool Launches::next(Launch& launch) {
     const Dims dims = sum == Sum::kPerRow ? matrix.row_dims : sum == Sum::kPerColumn ? matrix.column_dims : 0;
     Access& access = kind.operands[kind.output_operand(output)];
     writer.add_vector(access, outputs_.tensors[output], dims);
-    access.sum = sum, access.is_maximum = formula.is_maximum(output);
+    access.sum = sum;
     words[access.partials = kind.words++] = launch.partials * sizeof(double);
     if (blocks.parts(sum) > 1) launch.partials += blocks.parts(sum) * count(problem_, dims);
   }

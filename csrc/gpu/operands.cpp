@@ -48,8 +48,8 @@ void OperandWriter::add_axes(Access& access, const Axis* rows, const Axis* colum
                          2 * access.run < kind_.piece && columns[0].size >= kind_.piece;
   const uint64_t* words = launch_.words;
   for (const Access* other = kind_.operands; other < &access; ++other) {
-    if (other == kind_.operands + kind_.formula.slots.upstream())
-      continue;  // Forward could not foresee that.
+    // Forward could not foresee how the upstream gradient lies.
+    if (other == kind_.operands + kind_.formula.slots.upstream()) continue;
     if (other->axes && other->row_axes == access.row_axes && other->column_axes == access.column_axes &&
         (other->spacing == kAnySpacing) == (access.spacing == kAnySpacing) &&
         std::equal(words + access.axes, words + kind_.words, words + other->axes)) {

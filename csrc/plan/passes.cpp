@@ -46,15 +46,15 @@ FormulaKind Rounds::formula(FormulaKind formula, int round) const {
 RowPasses::RowPasses(const Problem& whole, const Outputs& wanted)
     : problem(whole), outputs(wanted), rounds_(whole, wanted.wanted) {}
 
-int64_t RowPasses::doubles_each() const {
-  return round_up(divide_up(count(problem, ~problem.along), problem.in_double ? 1 : 2), 32);
-}
-
 int64_t RowPasses::doubles() const {
   int statistics = 0;
   for (int round = 0; round < rounds_.count; ++round)
     statistics += __builtin_popcount(rounds_.statistics[round]);
-  return statistics * doubles_each();
+  return statistics * doubles_in_statistic(problem);
+}
+
+int64_t doubles_in_statistic(const Problem& problem) {
+  return round_up(divide_up(count(problem, ~problem.along), problem.in_double ? 1 : 2), 32);
 }
 
 Strided lay_out_statistic(const Problem& problem, char* data) {
@@ -81,8 +81,8 @@ bool RowPasses::next() {
   outputs.wanted = formula.outputs;
   for (int i = 0; i < slots.statistics; ++i) {
     if (formula.wants(slots.summand(i)))
-      outputs.tensors[slots.summand(i)] =
-          lay_out_statistic(problem, std::exchange(workspace_, workspace_ + doubles_each() * sizeof(double)));
+      outputs.tensors[slots.summand(i)] = lay_out_statistic(
+          problem, std::exchange(workspace_, workspace_ + doubles_in_statistic(problem) * sizeof(double)));
   }
   return true;
 }

@@ -20,15 +20,15 @@ struct Rounds {
   uint32_t wanted;
 };
 
-// A value of the compute type for each row, in the elements' order.
+// A value of the compute type for each row, in the elements' order. Its room is a multiple of 256 bytes.
+int64_t doubles_in_statistic(const Problem& problem);
 Strided lay_out_statistic(const Problem& problem, char* data);
 
 class RowPasses {
  public:
   RowPasses(const Problem& problem, const Outputs& outputs);
 
-  // The workspace, which must be placed before the first pass. Each statistic starts on a multiple of 256
-  // bytes.
+  // The workspace, which must be placed before the first pass.
   int64_t doubles() const;
   void place(char* workspace) { workspace_ = workspace; }
 
@@ -40,8 +40,6 @@ class RowPasses {
   Outputs outputs;
 
  private:
-  int64_t doubles_each() const;
-
   const Rounds rounds_;
   int round_ = -1;
   char* workspace_ = nullptr;

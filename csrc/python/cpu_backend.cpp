@@ -89,8 +89,7 @@ class CpuBackend : public Backend {
     for (int output = 0; unfinished >> output; ++output) {
       if (!(unfinished >> output & 1)) continue;
       double* data;
-      row_sums[output] = allocate_doubles(
-          divide_up(count(problem, ~problem.along), problem.in_double ? 1 : 2), device_, data);
+      row_sums[output] = allocate_doubles(doubles_in_statistic(problem), device_, data);
       outputs.tensors[output] = lay_out_statistic(problem, reinterpret_cast<char*>(data));
     }
     Launch launch;

@@ -13,8 +13,6 @@ LIBRARY = os.environ.get("FUSEDNLL_TEST_EMULATOR")
 
 
 class EmulatedKernels(Kernels):
-    whole_rows = True
-
     def __init__(self):
         super().__init__(torch.device("cpu"), None)
         self._emulate = ctypes.CDLL(LIBRARY).emulate

@@ -13,8 +13,6 @@ from fusednll.backends.gpu.kernels import Kernels
 class UnrunKernels(Kernels):
     """Notes the kinds that the CUDA kernel would be compiled for, and its launches."""
 
-    whole_rows = True
-
     def __init__(self, driver=None):
         super().__init__(torch.device("cpu"), driver)
         self.kinds, self.launch = [], mock.Mock()

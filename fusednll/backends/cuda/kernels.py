@@ -42,7 +42,6 @@ def source_of(kind: _native.KernelKind) -> str:
 
 class CudaKernels(Kernels):
     driver: Driver
-    whole_rows = True
 
     def __init__(self, device: torch.device, driver: Driver) -> None:
         super().__init__(device, driver)

@@ -42,8 +42,7 @@ class Kernels(abc.ABC):
 
     threads = 128  # In a block.
     steps = 8  # A thread's start and end cost about a hundred instructions, which this many steps pay for.
-    whole_rows = False  # Its kernels have that walk. Without it, each pass of a row program is a launch.
-    in_tiles = False  # There, a pack must be a power of two and a row whole pieces long.
+    in_tiles = False  # In whole rows too, a pack must be a power of two and a row whole pieces long.
 
     def __init__(self, device: torch.device, driver: Driver | None) -> None:
         self.device, self.driver = device, driver
@@ -63,7 +62,7 @@ class Kernels(abc.ABC):
         return self.threads, self.steps, 16 if declared.name == "given" else 8 if is_short else 4
 
     def row_pack(self, family: int) -> int:
-        """The most float32 elements of a whole row that one thread holds."""
+        """The most float32 elements of a whole row that one thread holds. At 0, each pass is a launch."""
         return 16 if family_of(family).name in _SHORT_PROGRAMS else 8
 
     def allocate(self, doubles: int, zeroed: int) -> torch.Tensor:

@@ -30,7 +30,7 @@ def compile_kernel(kind: Kind, target: GPUTarget) -> CompiledKernel:
 class TiledKernels(Kernels):
     """The launches that the Triton kernel takes, however it is run."""
 
-    whole_rows = in_tiles = True
+    in_tiles = True
 
 
 class TritonKernels(TiledKernels):
