@@ -5,27 +5,13 @@
 #include "plan/matrices.h"
 
 namespace fusednll {
-namespace {
-
-// A bit for each statistic that these outputs read directly.
-uint32_t statistics_read(const Program& program, FormulaKind formula, uint32_t outputs) {
-  const int first = formula.slots.statistic(0);
-  formula.sources |= ((1u << program.statistics) - 1) << first;
-  formula.outputs = outputs;
-  Steps steps;
-  program.specialise(formula, steps);
-  return steps.reads >> first;
-}
-
-}  // namespace
 
 Rounds::Rounds(const Problem& problem, uint32_t outputs) : wanted(outputs) {
   const Slots slots = problem.formula.slots;
   if (!slots.statistics) return;
-  uint32_t waiting = statistics_read(*problem.program, problem.formula, wanted), reads[kMaxStatistics];
+  uint32_t waiting = problem.program->statistics_read(wanted), reads[kMaxStatistics];
   for (int i = slots.statistics - 1; i >= 0; --i) {  // A statistic depends only on earlier ones.
-    if (waiting >> i & 1)
-      waiting |= reads[i] = statistics_read(*problem.program, problem.formula, 1u << slots.summand(i));
+    if (waiting >> i & 1) waiting |= reads[i] = problem.program->statistics_read(1u << slots.summand(i));
   }
   while (waiting) {
     uint32_t ready = 0;

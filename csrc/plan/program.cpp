@@ -68,6 +68,28 @@ Step cut_down(const DeclaredStep& declared, uint32_t wanted, const FormulaKind& 
 
 }  // namespace
 
+// For the call that reads the most. Links and empty slots do not change which statistics reach a step.
+void Program::find_statistics_read(Slots slots) {
+  FormulaKind formula{};
+  formula.slots = slots;
+  formula.sources = (1u << slots.count()) - 1;
+  formula.ignore_nan = true;
+  for (size_t output = 0; output < outputs.size(); ++output) {
+    formula.outputs = 1u << output;
+    Steps needed;
+    specialise(formula, needed);
+    statistics_read_by.push_back(needed.reads >> slots.statistic(0));
+  }
+}
+
+uint32_t Program::statistics_read(uint32_t wanted) const {
+  uint32_t read = 0;
+  for (size_t output = 0; output < outputs.size(); ++output) {
+    if (wanted >> output & 1) read |= statistics_read_by[output];
+  }
+  return read;
+}
+
 void Program::specialise(const FormulaKind& formula, Steps& special) const {
   const Places place(*this, formula);
   std::bitset<kMaxRegisters> live;

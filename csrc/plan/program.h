@@ -32,6 +32,13 @@ struct Program {
   std::vector<DeclaredStep> steps;
   std::vector<int32_t> outputs;  // The register of the loss, of each gradient, and of each summand.
   uint32_t maxima;               // As in a FormulaKind.
+  std::vector<uint32_t>
+      statistics_read_by;  // For each output, a bit for each statistic that it reads directly.
+
+  // Fills that, once the rest is there.
+  void find_statistics_read(Slots slots);
+  // The same for all of `wanted`, which has a bit for each output.
+  uint32_t statistics_read(uint32_t wanted) const;
 
   // The steps that the formula's wanted outputs need, given the sources that it has.
   void specialise(const FormulaKind& formula, Steps& steps) const;

@@ -41,6 +41,7 @@ bool define_program(const std::string& name, int32_t parameters, bool has_event,
     program.outputs.push_back(step.sources.at(0));
   }
   if (!fits || program.statistics > kMaxStatistics) return false;
+  program.find_statistics_read({parameters, program.statistics});
   define({name, parameters, false, std::move(program)});
   return true;
 }
