@@ -31,6 +31,7 @@ add_subdirectory(csrc/cuda)
 set(eager_call
   csrc/python/engine.cpp
   csrc/python/guess.cpp
+  csrc/python/job.cpp
   csrc/python/kind.cpp
   csrc/python/known_kinds.cpp
   csrc/python/operators.cpp

@@ -1,7 +1,7 @@
 """The compiled module, from csrc/python."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import torch
 from torch import Tensor
@@ -128,8 +128,10 @@ class KernelKind:
     def definition(self) -> str: ...
     def __bytes__(self) -> bytes: ...
 
-class Kind:
-    def __init__(self, call: Call, /) -> None: ...
+class Description:
+    """An operator's. `slots` has the slot of each tensor, and `numbers` a number or None for each slot."""
+
+    def __init__(self, call: Call, backend: str, slots: list[int], numbers: list[Any], /) -> None: ...
 
 def connect(
     *,
@@ -141,6 +143,7 @@ def connect(
     raise_error: Callable[[int], None],
     make_error_cells: Callable[[torch.device], object],
     error_cells: dict[torch.device, memoryview],
+    has_cuda_graph_trees: Callable[[], bool],
     guess_cells: Callable[[torch.device], int],
 ) -> None:
     """Comes before any function below."""
@@ -159,22 +162,28 @@ def backward(ctx: Any, upstream: Tensor, /) -> Gradients: ...
 
 backward_method: Any  # The same, which binds to an instance as a function written in Python does.
 
-def early_gradients(ctx: Any, /) -> Gradients | None:
+def early_gradients(ctx_or_ticket: Any, /) -> Gradients | None:
     """What `backward` will return if the guess holds."""
 
-def operator_loss(kind: Kind, backend: str, operands: Operands, out: Tensor | None, /) -> Tensor | None:
-    """Without autograd. None if the kernels cannot take the operands."""
+@overload
+def operator_loss(description: Description, tensors: list[Tensor], /) -> Tensor | None:
+    """Without autograd. None if the kernels cannot take the tensors."""
+
+@overload
+def operator_loss(
+    description: Description, tensors: list[Tensor], needed: list[bool], /
+) -> tuple[Tensor, Tensor] | None:
+    """With a ticket, which may hold the needed gradients for a guessed upstream gradient."""
 
 def operator_gradients(
-    kind: Kind,
-    backend: str,
-    operands: Operands,
+    description: Description,
+    tensors: list[Tensor],
     upstream: Tensor,
-    slots: tuple[int, ...],
-    out: tuple[Tensor, ...],
+    needed: list[bool],
+    ticket: Tensor | None,
     /,
-) -> bool:
-    """False if the kernels cannot take the operands."""
+) -> list[Tensor] | None:
+    """None if the kernels cannot take the tensors. It spends the ticket."""
 
 def look_at(held: dict[Any, Any], kept: Tensor, matrices: frozenset[str], /) -> list[Any] | None:
     """None if a tensor in `held` may do harm. Or else the values that it cannot read and that may hold more.

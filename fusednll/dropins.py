@@ -16,9 +16,11 @@ from fusednll.core.call import Call, fill_slots
 from fusednll.core.promotion import result_dtype
 from fusednll.core.shapes import fits
 from fusednll.engine.eager import native_loss
+from fusednll.engine.opaque import may_be_opaque, opaque_loss
 from fusednll.engine.route import compute_loss
 
 
+@may_be_opaque
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -39,7 +41,12 @@ def poisson_nll_loss(
         options = {"log_input": log_input, "full": full, "eps": eps, "reduction": reduction}
         return _override(poisson_nll_loss, eager.poisson_nll_loss, (input, target), options)
     key = "poisson_nll_loss", log_input, full, eps, reduction
-    if not is_dynamo_compiling() and (loss := native_loss(key, None, None, input, target)) is not None:
+    if is_dynamo_compiling():
+        options = {"log_input": log_input, "full": full, "eps": eps, "reduction": reduction}
+        loss = opaque_loss("poisson_nll_loss", (input, target), options)
+    else:
+        loss = native_loss(key, None, None, input, target)
+    if loss is not None:
         return loss
 
     require_tensor(input, "input")
@@ -57,6 +64,7 @@ def poisson_nll_loss(
     return compute_loss(call, fill_slots(family, (input, target)), key)
 
 
+@may_be_opaque
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor | float,
@@ -74,7 +82,12 @@ def gaussian_nll_loss(
         options = {"full": full, "eps": eps, "reduction": reduction}
         return _override(gaussian_nll_loss, eager.gaussian_nll_loss, (input, target, var), options)
     key = "gaussian_nll_loss", full, eps, reduction
-    if not is_dynamo_compiling() and (loss := native_loss(key, None, None, input, var, target)) is not None:
+    if is_dynamo_compiling():
+        options = {"full": full, "eps": eps, "reduction": reduction}
+        loss = opaque_loss("gaussian_nll_loss", (input, target, var), options)
+    else:
+        loss = native_loss(key, None, None, input, var, target)
+    if loss is not None:
         return loss
 
     require_tensor(input, "input")

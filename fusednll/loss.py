@@ -48,7 +48,8 @@ def nll(
         group: a process group. The mean divides by the group's average total weight, so that DDP's averaged
             gradient is the single-process one.
     """
-    options = Options(ignore_nan, dim, reduction, constant, beta, group)  # type: ignore[arg-type]
+    # The constructor is a Python function, whose call and whose guards show in a small loss's time.
+    options = tuple.__new__(Options, (ignore_nan, dim, reduction, constant, beta, group, False))
     if isinstance(distribution, Distribution):
         fused = fused_form(distribution)
         if isinstance(fused, str):

@@ -88,18 +88,14 @@ def test_sigmoid_sweep(backend, name, dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "link"),
-    [*[(name, None) for name in DROP_INS], *itertools.product(LIKELIHOODS, [None, "Exp", "Softplus"])],
-)
-def test_small_compiled_losses(name, link):
-    """These take the reference formula, traced into the graph, if their family allows it."""
-    sweep, dtype = (DROP_INS | LIKELIHOODS)[name], torch.float32
-    points = [*oracles(sweep, dtype, link), *(underflowing(sweep) if link == "Softplus" else ())]
+@pytest.mark.parametrize("name", ["log_input", "rate_input"])
+def test_small_compiled_losses(name):
+    """These take the reference formula, traced into the graph."""
+    sweep, dtype = DROP_INS[name], torch.float32
     torch.compiler.reset()
     with mock.patch.object(tracing, "TRACE_BELOW", 2**62):
         compiled = functools.partial(torch.compile, backend="aot_eager", fullgraph=True)
-        assert_within_bound(REFERENCE, sweep, points, dtype, link, compiled)
+        assert_within_bound(REFERENCE, sweep, oracles(sweep, dtype, None), dtype, None, compiled)
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)

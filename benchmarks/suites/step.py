@@ -21,7 +21,7 @@ _GPU_SHAPES = (*_SHAPES, (65536, 1024))
 
 def _gaussian(loss: Loss, head: Tensor, target: Tensor) -> Tensor:
     loc, raw_var = head.chunk(2, dim=-1)
-    return loss(loc, target, F.softplus(raw_var))
+    return loss(loc, target, formulas.softplus(raw_var))
 
 
 def _packed_normal(head: Tensor, target: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def _packed_normal(head: Tensor, target: Tensor) -> Tensor:
 
 def _packed_normal_formula(head: Tensor, target: Tensor) -> Tensor:
     loc, raw_var = head.chunk(2, dim=-1)
-    return formulas.normal(loc, F.softplus(raw_var), target).mean()
+    return formulas.normal(loc, formulas.softplus(raw_var), target).mean()
 
 
 # The fused loss, its formula, the head's outputs for each target, and the targets.

@@ -7,15 +7,9 @@
 namespace fusednll {
 namespace {
 
-// Innermost first. The first tensor that tells two dimensions apart decides, as in torch.
-void order_dimensions(const Strided* tensors, int count, int rank, int* order) {
-  const auto compare = [&](int a, int b) {
-    for (const Strided* x = tensors; x < tensors + count; ++x) {
-      const int64_t first = x->stride(a), second = x->stride(b);
-      if (first != 0 && second != 0 && first != second) return first > second ? 1 : -1;
-    }
-    return 0;
-  };
+// Innermost first, by torch's insertion sort. `compare` gives 0 for two that it cannot tell apart.
+template <class Compare>
+void order_dimensions(int rank, int* order, Compare compare) {
   for (int dim = 0; dim < rank; ++dim) {
     order[dim] = dim;
     for (int moving = dim, other = dim - 1; other >= 0; --other) {
@@ -71,7 +65,14 @@ bool span_elements(Problem& problem, Dims reduced) {
     if (__builtin_mul_overflow(problem.elements, size, &problem.elements)) return false;
   }
   problem.reduced = reduced & ((1u << problem.rank) - 1);
-  order_dimensions(problem.sources, count, problem.rank, problem.order);
+  // The first tensor that tells two dimensions apart decides, as in torch.
+  order_dimensions(problem.rank, problem.order, [&](int a, int b) {
+    for (const Strided* x = problem.sources; x < problem.sources + count; ++x) {
+      const int64_t first = x->stride(a), second = x->stride(b);
+      if (first != 0 && second != 0 && first != second) return first > second ? 1 : -1;
+    }
+    return 0;
+  });
   return true;
 }
 
@@ -139,7 +140,11 @@ void lay_out_like(const Strided& input, Strided& gradient) {
     return;
   }
   int order[kMaxRank];
-  order_dimensions(&input, 1, input.rank, order);
+  order_dimensions(input.rank, order, [&](int a, int b) {
+    const int64_t first = input.strides[input.rank - 1 - a], second = input.strides[input.rank - 1 - b];
+    if (first == 0 || second == 0) return 0;
+    return first == second ? int(input.size(a) > input.size(b)) : first > second ? 1 : -1;
+  });
   int64_t stride = 1;
   for (int position = 0; position < input.rank; ++position) {
     gradient.strides[input.rank - 1 - order[position]] = stride;

@@ -30,6 +30,7 @@ bool fits_views(const Problem& problem);
 
 // These set sizes and strides. An unreduced loss follows its inputs' order, and a reduced one is contiguous.
 void lay_out_loss(const Problem& problem, Strided& loss);
+// As `torch.empty_like` does, which is what a compiled graph expects of a gradient.
 void lay_out_like(const Strided& input, Strided& gradient);
 
 // Whether `holds` does for each value of a floating tensor in host memory.

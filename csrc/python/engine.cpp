@@ -1,86 +1,13 @@
 // A whole forward or backward in one call: check, read, plan, allocate and run. fusednll/_native.pyi has the
 // arguments. Whatever is unusual is declined, and Python then finds another route or says what is wrong.
 #include "python/bindings.h"
-#include "python/guess.h"
+#include "python/job.h"
 #include "python/known_kinds.h"
 #include "python/policy.h"
 #include "python/tensor.h"
 
 namespace fusednll {
 namespace {
-
-// What backward needs besides the saved tensors. Python holds it in a capsule.
-struct Job {
-  static constexpr const char* kName = "fusednll.Job";
-
-  static Job& from(py::handle capsule) {
-    void* const job = PyCapsule_GetPointer(capsule.ptr(), kName);
-    if (!job) throw py::error_already_set();
-    return *static_cast<Job*>(job);
-  }
-
-  static py::object wrap(std::unique_ptr<Job> job) {
-    py::object capsule = checked(PyCapsule_New(job.get(), kName, [](PyObject* self) { delete &from(self); }));
-    job.release();
-    return capsule;
-  }
-
-  // The operands as forward had them, in `slots`.
-  Objects restore(Objects saved, PyObject** slots) const {
-    const int count = kind->formula.slots.upstream();
-    for (int slot = 0; slot < count; ++slot) slots[slot] = numbers[slot] ? numbers[slot].ptr() : Py_None;
-    int next = 0;
-    Plan::for_each_slot(tensors, kind->packing, [&](int slot) { slots[slot] = saved[next++].ptr(); });
-    return {slots, count};
-  }
-
-  std::shared_ptr<const Kind> kind;
-  py::object backend_object;
-  Backend* backend;
-  uint32_t tensors, differentiated;
-  py::object numbers[kMaxSlots];
-  std::shared_ptr<History> history;
-  py::object early_gradients;  // Written during forward,
-  double guess = NAN;          // for this upstream gradient,
-  uint64_t capture = 0;        // under this capture.
-};
-
-py::handle job_attribute() {
-  static const py::handle name = PyUnicode_InternFromString("job");
-  return name;
-}
-
-// A tuple of `leading` Nones, and then of `make(slot)` for each of the slots.
-template <class Make>
-py::tuple for_slots(uint32_t slots, const Packing& packing, int leading, Make make) {
-  py::tuple tuple(leading + __builtin_popcount(slots & ~packing.slots) + bool(slots & packing.slots));
-  int next = 0;
-  while (next < leading) PyTuple_SET_ITEM(tuple.ptr(), next++, Py_NewRef(Py_None));
-  Plan::for_each_slot(slots, packing,
-                      [&](int slot) { PyTuple_SET_ITEM(tuple.ptr(), next++, make(slot).release().ptr()); });
-  return tuple;
-}
-
-// As the autograd Function returns them, after a None for its first argument.
-py::tuple new_gradients(Plan& plan, const Job& job) {
-  return for_slots(job.differentiated, job.kind->packing, 1,
-                   [&](int slot) { return plan.new_gradient(slot); });
-}
-
-// Has forward write the gradients too, if there is a guess and it would gain.
-void guess_gradients(Plan& plan, Job& job) {
-  Backend& backend = *job.backend;
-  // A recomputed or offloaded forward must not hold gradients: that is the memory its user wants back.
-  if (job.kind->reduction == Reduction::kNone || plan.problem.elements < backend.one_pass_from ||
-      saved_tensors_are_hooked() || (backend.one_pass_from > 0 && !backend.suits_one_pass(plan.problem))) {
-    return;
-  }
-  job.history = History::of(*job.kind, backend, plan.device);
-  if (!job.history || std::isnan(job.guess = job.history->guess())) return;
-  job.capture = backend.capture();
-  plan.guess_upstream(job.guess);
-  job.early_gradients = new_gradients(plan, job);
-}
 
 py::object loss(Objects arguments) {
   const py::handle options = arguments[0], call = arguments[1];
@@ -109,7 +36,7 @@ py::object loss(Objects arguments) {
     return result;
   }
 
-  std::unique_ptr<Job> job(new Job{kind, backend_object, &backend, plan.tensors, differentiated});
+  std::unique_ptr<Job> job(new Job{kind, plan.tensors, differentiated, backend_object, &backend});
   for (uint32_t left = plan.numbers; left; left &= left - 1) {
     job->numbers[__builtin_ctz(left)] = py::float_(plan.problem.sources[__builtin_ctz(left)].value);
   }
@@ -135,43 +62,6 @@ py::object record(Objects arguments) {
   return py::reinterpret_borrow<py::object>(results[2]);
 }
 
-// Null if the kernels cannot give them.
-py::object kernel_gradients(Job& job, Objects operands, py::handle upstream) {
-  // Taken from the job, so that autograd adopts the buffers without a copy and a second backward gets others.
-  py::object gradients = std::move(job.early_gradients);
-  if (is_grad_enabled() || is_true(invoke(policy().is_watched))) return {};
-  Backend& backend = *job.backend;
-  if (gradients && backend.capture() != job.capture) gradients = {};
-  if (job.history && !backend.is_asynchronous) {
-    Strided values;
-    py::handle device;
-    if (!read_tensor(upstream, values, device) || !is_cpu(device)) return {};
-    const double seen = *job.history->next_cell() = uniform_value(values);
-    if (gradients && seen == job.guess) return gradients;
-  }
-
-  const Kind& kind = *job.kind;
-  Plan plan;
-  if (!plan.read(operands, kind.packing) || !plan.describe(kind) || !plan.read_upstream(upstream)) return {};
-  plan.widen_for_denominator(backend);
-  if (!backend.takes(plan.problem)) return {};
-  Pass pass{plan.problem, plan.outputs};
-  if (job.history && backend.is_asynchronous) {
-    pass.guess = gradients ? job.guess : NAN;
-    pass.seen = job.history->next_cell();
-  }
-  if (gradients) {
-    int next = 1;
-    Plan::for_each_slot(job.differentiated, kind.packing, [&](int slot) {
-      plan.write_gradient_to(slot, Objects::of(gradients)[next++], read_own_tensor);
-    });
-  } else {
-    gradients = new_gradients(plan, job);
-  }
-  backend.run(pass);
-  return gradients;
-}
-
 py::object backward(Objects arguments) {
   static const py::handle saved_tensors = PyUnicode_InternFromString("saved_tensors");
   const py::handle context = arguments[0], upstream = arguments[1];
@@ -181,7 +71,11 @@ py::object backward(Objects arguments) {
   const py::object saved = py::getattr(context, saved_tensors);
   PyObject* restored[kMaxSlots];
   const Objects operands = job.restore(Objects::of(saved), restored);
-  if (py::object gradients = kernel_gradients(job, operands, upstream)) return gradients;
+  if (is_grad_enabled() || is_true(invoke(policy().is_watched))) {
+    job.early_gradients = {};
+  } else if (py::object gradients = kernel_gradients(job, operands, upstream)) {
+    return gradients;
+  }
 
   py::tuple tuple(operands.count);
   for (int slot = 0; slot < operands.count; ++slot) tuple[slot] = operands[slot];
@@ -196,10 +90,16 @@ py::object early_gradients(Objects arguments) {
 
 void connect(const py::kwargs& functions) {
   const auto get = [&](const char* name) { return immortal(functions[name]); };
-  policy() = {
-      get("is_watched"),    get("choose_backend"), get("record"),           get("differentiate_reference"),
-      get("raise_pending"), get("raise_error"),    get("make_error_cells"), get("error_cells"),
-      get("guess_cells")};
+  policy() = {get("is_watched"),
+              get("choose_backend"),
+              get("record"),
+              get("differentiate_reference"),
+              get("raise_pending"),
+              get("raise_error"),
+              get("make_error_cells"),
+              get("error_cells"),
+              get("has_cuda_graph_trees"),
+              get("guess_cells")};
   look_up_torch();
 }
 

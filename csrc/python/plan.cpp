@@ -1,5 +1,7 @@
 #include "python/plan.h"
 
+#include <algorithm>
+
 #include "python/policy.h"
 #include "python/tensor.h"
 
@@ -150,29 +152,26 @@ void Plan::guess_upstream(double value) {
   problem.sources[slot].value = value;
 }
 
-void Plan::read_output(py::handle tensor, const Strided& expected, Strided& output, Reader reader) {
-  bool fits = read_tensor_on_device(tensor, output, reader) && is_floating(output.dtype) &&
-              output.rank == expected.rank;
-  for (int dim = 0; fits && dim < output.rank; ++dim) fits = output.sizes[dim] == expected.sizes[dim];
-  if (!fits) throw std::runtime_error("an input's shape or device changed between forward and backward");
+void Plan::lay_out_like_an_operand(Strided& loss) const {
+  const auto spans = [&](const Strided& x) {
+    return x.data && x.rank == loss.rank && std::equal(x.sizes, x.sizes + x.rank, loss.sizes);
+  };
+  const Strided* const end = problem.sources + problem.formula.slots.spanning();
+  if (const Strided* like = std::find_if(problem.sources, end, spans); like != end)
+    return lay_out_like(*like, loss);
+  int64_t stride = 1;
+  for (int dim = loss.rank - 1; dim >= 0; --dim) loss.strides[dim] = stride, stride *= loss.sizes[dim];
 }
 
-py::object Plan::new_loss() {
+py::object Plan::new_loss(bool like_an_operand) {
   Strided& loss = outputs.tensors[kLoss];
   loss.dtype = kind_->dtype;
   lay_out_loss(problem, loss);
+  if (like_an_operand && !problem.reduced) lay_out_like_an_operand(loss);
   py::object tensor = allocate(loss, device);
   align_with_elements(problem, loss);
   outputs.wanted |= 1u << kLoss;
   return tensor;
-}
-
-void Plan::write_loss_to(py::handle tensor) {
-  Strided expected;
-  lay_out_loss(problem, expected);
-  read_output(tensor, expected, outputs.tensors[kLoss]);
-  align_with_elements(problem, outputs.tensors[kLoss]);
-  outputs.wanted |= 1u << kLoss;
 }
 
 uint32_t Plan::with_all_parts(uint32_t slots) const {
@@ -203,12 +202,13 @@ py::object Plan::new_gradient(int slot) {
   return tensor;
 }
 
-void Plan::write_gradient_to(int slot, py::handle tensor, Reader reader) {
-  if (slot < 0 || slot >= problem.formula.slots.inputs() || !(tensors >> slot & 1)) {
-    throw py::value_error("only an input tensor has a gradient");
-  }
+void Plan::write_gradient_to(int slot, py::handle tensor) {
+  const Strided& like = input(slot);
   Strided gradient;
-  read_output(tensor, input(slot), gradient, reader);
+  if (!read_tensor_on_device(tensor, gradient, read_own_tensor) ||
+      !std::equal(like.sizes, like.sizes + like.rank, gradient.sizes, gradient.sizes + gradient.rank)) {
+    throw std::runtime_error("an input's shape or device changed between forward and backward");
+  }
   place_gradient(slot, gradient, outputs);
 }
 

@@ -13,8 +13,6 @@ namespace fusednll {
 // A step that returns false has found operands that the kernels cannot take.
 class Plan {
  public:
-  using Reader = decltype(&read_tensor);
-
   // First, with an object for each slot: a tensor, a number or None. They must outlive the plan.
   bool read(Objects operands, const Packing& packing);
   // Second. Any step below may follow.
@@ -28,11 +26,11 @@ class Plan {
   bool read_upstream(py::handle tensor);
   void guess_upstream(double value);
 
-  py::object new_loss();
-  void write_loss_to(py::handle tensor);
+  // An operator's unreduced loss is laid out like its first full-size operand, as its fake kernel foretells.
+  py::object new_loss(bool like_an_operand = false);
   // The slot is an input's, or the first of a packed head's.
   py::object new_gradient(int slot);
-  void write_gradient_to(int slot, py::handle tensor, Reader reader = read_tensor);
+  void write_gradient_to(int slot, py::handle tensor);  // One from an earlier `new_gradient`.
 
   // Fills the outputs and reports bad values. `differentiated` has the slots that a backward may ask for.
   void run_forward(Backend& backend, uint32_t differentiated);
@@ -51,8 +49,10 @@ class Plan {
   uint32_t tensors = 0, numbers = 0;  // A bit for each slot that holds one.
 
  private:
+  using Reader = decltype(&read_tensor);
+
   bool read_tensor_on_device(py::handle object, Strided& tensor, Reader reader = read_tensor);
-  void read_output(py::handle tensor, const Strided& expected, Strided& output, Reader reader = read_tensor);
+  void lay_out_like_an_operand(Strided& loss) const;
   const Strided& input(int slot) const { return kind_->packing.has(slot) ? head_ : problem.sources[slot]; }
   void lay_out_gradients(uint32_t slots, Outputs& outputs) const;
   uint32_t with_all_parts(uint32_t slots) const;

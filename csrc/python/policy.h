@@ -7,7 +7,7 @@ namespace fusednll {
 
 struct Policy {
   py::handle is_watched, choose_backend, record, differentiate_reference, raise_pending, raise_error,
-      make_error_cells, error_cells, guess_cells;
+      make_error_cells, error_cells, has_cuda_graph_trees, guess_cells;
 };
 
 inline Policy& policy() {

@@ -102,6 +102,14 @@ py::tuple to_tuple(const int64_t* values, int count) {
   return tuple;
 }
 
+py::object empty(const Strided& layout, py::handle device) {
+  const py::tuple sizes = to_tuple(layout.sizes, layout.rank),
+                  strides = to_tuple(layout.strides, layout.rank);
+  const py::handle dtype = torch().dtypes[int(layout.dtype)];
+  return is_cpu(device) ? invoke(torch().empty_on_cpu, sizes, strides, dtype)
+                        : invoke(torch().empty_elsewhere, sizes, strides, dtype, device);
+}
+
 bool is_ordinary_tensor(py::handle object) {
   const py::handle type = py::type::handle_of(object);
   return type.is(torch().tensor) ||
@@ -181,11 +189,7 @@ void save_for_backward(py::handle context, py::handle tensors) {
 }
 
 py::object allocate(Strided& layout, py::handle device) {
-  const py::tuple sizes = to_tuple(layout.sizes, layout.rank),
-                  strides = to_tuple(layout.strides, layout.rank);
-  const py::handle dtype = torch().dtypes[int(layout.dtype)];
-  py::object tensor = is_cpu(device) ? invoke(torch().empty_on_cpu, sizes, strides, dtype)
-                                     : invoke(torch().empty_elsewhere, sizes, strides, dtype, device);
+  py::object tensor = empty(layout, device);
   dlpack::Tensor described;
   if (!describe(tensor, described) || !described.data) throw std::runtime_error("a new tensor has no memory");
   layout.data = described.data + described.byte_offset;
@@ -199,6 +203,10 @@ py::object allocate_doubles(int64_t count, py::handle device, double*& data) {
   py::object tensor = allocate(layout, device);
   data = reinterpret_cast<double*>(layout.data);
   return tensor;
+}
+
+py::object allocate_nothing(py::handle device) {
+  return empty({nullptr, 1, DType::kUInt8, 1, {0}, {1}}, device);
 }
 
 bool is_grad_enabled() { return is_true(invoke(torch().is_grad_enabled)); }

@@ -33,6 +33,7 @@ void save_for_backward(py::handle context, py::handle tensors);
 // A new tensor with the layout's sizes, strides and dtype. Sets its `data`.
 py::object allocate(Strided& layout, py::handle device);
 py::object allocate_doubles(int64_t count, py::handle device, double*& data);
+py::object allocate_nothing(py::handle device);  // Of shape (0,) and dtype uint8.
 
 // This thread's settings in torch.
 bool is_grad_enabled();

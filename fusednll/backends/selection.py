@@ -59,10 +59,11 @@ def requested() -> str:
     """
     global _latest
     state = request.__dict__
-    if current_backward() == -1:
-        if state is not _latest:
-            _latest = state
-            _own.set(state)
+    if state is _latest:
+        pass  # The usual case, in which torch need not be asked.
+    elif current_backward() == -1:
+        _latest = state
+        _own.set(state)
     elif not state["name"]:
         state = _own.get({}) or context_of_backward().get(_own, _latest)
     return state["name"] or DEFAULT

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
+import torch.fx.traceback
 from torch import Tensor
 from torch.autograd import forward_ad
 
@@ -44,6 +45,7 @@ _set_key_excluded = _find("torch:_C._SetExcludeDispatchKeyGuard")
 _is_stashed = _find("torch:_C._is_key_in_tls")
 _stashed = _find("torch:_C._get_obj_in_tls")
 _find("torch.autograd.forward_ad:_current_level")
+_TREES = "tree_manager_containers"  # Where torch._inductor.cudagraph_trees stashes its state.
 _find("torch.compiler:_is_exporting_flag")
 _find("torch.autograd:Function._backward_cls.apply")
 TO_SAVE = sys.intern(_find("torch:_C._FunctionBase.to_save").__name__)  # What `save_for_backward` sets.
@@ -71,7 +73,6 @@ InverseTransform = _find("torch.distributions.transforms:_InverseTransform")
 legacy_reduction = _find("torch.nn._reduction:legacy_get_string")
 register_pytree_node = _find("torch.utils._pytree:register_pytree_node")
 _DispatchKey = _find("torch:_C.DispatchKey")
-_DispatchKeySet = _find("torch:_C.DispatchKeySet")
 AFTER_AUTOGRAD = _find("torch:_C._after_autograd_keyset")
 if torch.backends.cuda.is_built():
     current_cuda_device = _find("torch:_C._cuda_getDevice")
@@ -89,10 +90,6 @@ _TRANSFORM_KEYS = (
     _DispatchKey.ADInplaceOrView,
     _DispatchKey.FuncTorchDynamicLayerBackMode,
 )
-_ONLY_AUTOGRAD = [
-    (_DispatchKeySet(_DispatchKey.CPU) | _DispatchKeySet(_DispatchKey.AutogradCPU)).raw_repr(),
-    (_DispatchKeySet(_DispatchKey.CUDA) | _DispatchKeySet(_DispatchKey.AutogradCUDA)).raw_repr(),
-]
 
 
 def is_in_forward_mode() -> bool:
@@ -145,9 +142,49 @@ def dispatching_from_the_top() -> Iterator[None]:
         yield
 
 
-def is_only_autograd(keys: Any) -> bool:
-    """Whether a dispatch key set has nothing between autograd and the device's kernel."""
-    return keys.raw_repr() in _ONLY_AUTOGRAD
+def may_recompute_what_is_traced() -> bool:
+    """Whether the graph that is being traced is to save memory at the cost of time."""
+    is_checkpointed = saved_tensors_are_hooked() or "recompute" in torch.fx.traceback.get_current_meta()
+    return is_checkpointed or _find("torch._functorch.config:activation_memory_budget") < 1
+
+
+def has_cuda_graph_trees() -> bool:
+    """Whether torch.compile manages CUDA graphs in this thread, as in its mode "reduce-overhead"."""
+    return _is_stashed(_TREES) and any(each.tree_manager is not None for each in _stashed(_TREES).values())
+
+
+def have_inductor_call(operator: Any, kernel: Callable[..., Any]) -> None:
+    """Has Inductor's code call a module's function in the operator's place. This imports Inductor."""
+    module = "torch._inductor.codegen.custom_extern_kernel_codegen"
+    generator = _find(f"{module}:CustomCodegen")(python=functools.partial(_write_call, kernel))
+    _find(f"{module}:CUSTOM_EXTERN_KERNEL_CODEGEN")[f"torch.ops.{operator}"] = generator
+
+
+def _write_call(kernel: Callable[..., Any], node: Any, write_line: object) -> None:
+    code = _find("torch._inductor.virtualized:V").graph.wrapper_code
+    node.python_kernel_name = f"fusednll{kernel.__name__}"
+    code.add_import_once(f"from {kernel.__module__} import {kernel.__name__} as {node.python_kernel_name}")
+    code.generate_fallback_kernel(node)
+    # A result's strides follow an input's. Inductor takes 2 µs to check each, so it does only where in doubt.
+    if all(_has_one_order(x) for x in node.inputs):
+        for result in (node, *node.outputs):
+            result.codegen_size_asserts = result.codegen_alignment_asserts = lambda wrapper: None
+
+
+def _has_one_order(buffer: Any) -> bool:
+    """Whether its strides leave no choice of which dimension is the outer one."""
+    strides = [
+        stride for size, stride in zip(buffer.get_size(), buffer.get_stride(), strict=True) if size != 1
+    ]
+    return len({0, *strides}) == 1 + len(strides)
+
+
+def allow_in_graph(function: Callable[..., Any], revision: str) -> None:
+    """As torch.compiler's, but graphs that call it are still cached on disk, and the keys hold `revision`."""
+    torch.compiler.allow_in_graph(function)
+    config, name = _find("torch._inductor:config"), f"{function.__module__}.{function.__name__}"
+    # A new dict, since the keys would miss a change in place.
+    config.unsafe_marked_cacheable_functions = {**config.unsafe_marked_cacheable_functions, name: revision}
 
 
 def context_of_backward() -> contextvars.Context:

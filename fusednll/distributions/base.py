@@ -13,13 +13,14 @@ from fusednll.backends import reference
 from fusednll.backends.reference.rows import log_softmax
 from fusednll.core.arguments import as_number
 from fusednll.core.call import Operand, Operands, Packing
+from fusednll.core.internals import assume_constant_result
 from fusednll.core.shapes import fits
 from fusednll.distributions.containers import Container
 from fusednll.distributions.fusion import Fusion, Report, normalised
 from fusednll.distributions.heads import Head, Part, pack
 from fusednll.distributions.predictive import Predictive
 from fusednll.engine.weighted import Options, weighted_loss
-from fusednll.families import FAMILIES
+from fusednll.families.declaration import FAMILIES, REAL, Interval
 from fusednll.parameters import Link, Parameter, Softmax
 
 AnyDistribution = TypeVar("AnyDistribution", bound=Distribution)
@@ -67,7 +68,7 @@ class Likelihood(Container, Predictive, only_a_base=True):
         """Of the parameters that it holds itself."""
         raise NotImplementedError
 
-    def _as_number(self, parameter: object, slot: int) -> float | None:
+    def _as_number(self, parameter: object, slot: int) -> Any:
         return as_number(parameter, self._names()[slot], "a Tensor, a real number, or a link such as Exp")
 
     def _operands(self) -> list[Operand]:
@@ -137,13 +138,12 @@ class FusedDistribution(Likelihood, only_a_base=True):
         return FAMILIES[self.family].parameters
 
     def _as_number(self, parameter: object, slot: int) -> float | None:
-        family = FAMILIES[self.family]
-        name = family.parameters[slot]
-        if parameter is None and name in family.optional:
+        name, is_optional, low, high = _rules(self.family, slot)
+        if parameter is None and is_optional:
             return None
-        number = super()._as_number(parameter, slot)
-        if (domain := family.domains.get(name)) is not None and domain.excludes(number):
-            raise ValueError(f"{name} must {domain.requirement}, but is {number}")
+        number = parameter if type(parameter) is float else super()._as_number(parameter, slot)
+        if number < low or number > high:
+            raise ValueError(f"{name} must {Interval(low, high).requirement}, but is {number}")
         return number
 
     def operands_for_loss(self) -> tuple[Operands, Packing | None]:
@@ -178,6 +178,15 @@ class FusedDistribution(Likelihood, only_a_base=True):
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in (_from_first_release(**state) if "operands" in state else state).items():
             setattr(self, name, value)
+
+
+@assume_constant_result  # torch.compile would otherwise guard on every key of the registry.
+def _rules(name: str, slot: int) -> tuple[str, bool, float, float]:
+    """A parameter's name, whether it may be left out, and its domain's ends."""
+    family = FAMILIES[name]
+    parameter = family.parameters[slot]
+    low, high = family.domains.get(parameter, REAL)
+    return parameter, parameter in family.optional, low, high
 
 
 def _from_first_release(operands: Operands, packing: Any, head: Tensor, **others: Any) -> dict[str, Any]:

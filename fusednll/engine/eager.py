@@ -52,5 +52,6 @@ _native.connect(
     raise_error=errors.raise_error,
     make_error_cells=errors.flag,
     error_cells=errors.cells_by_device,
+    has_cuda_graph_trees=internals.has_cuda_graph_trees,
     guess_cells=host_memory.guess_cells,
 )

@@ -26,8 +26,14 @@ def _checksum(*patterns: str) -> int:
 
 
 # torch.compile's on-disk caches know an operator by its name and arguments, not by what it expands to.
-_REVISION = _checksum(
-    "core/*.py", "engine/*.py", "backends/reference/*.py", "families/*.py", "programs/*.py", "custom/*.py"
+REVISION = _checksum(
+    "*.py",
+    "core/*.py",
+    "engine/*.py",
+    "backends/reference/*.py",
+    "families/*.py",
+    "programs/*.py",
+    "custom/*.py",
 )
 _FIELDS = {
     "roles": "str",
@@ -65,7 +71,7 @@ def recorded_loss(call: Call, operands: Operands) -> Tensor:
     elif internals.is_jit_tracing() and torch.onnx.is_in_onnx_export():  # That exporter expands nothing.
         return portable_loss(call, operands)
     tensors, fields = to_fields(call, operands, _recorded_backend())
-    fields["revision"] = _REVISION
+    fields["revision"] = REVISION
     return _nll(tensors, *[fields[name] for name in _FIELDS])
 
 

@@ -84,14 +84,12 @@ class StoredCall:
         self._constants = list({**named, "denominator": None}.values())
 
     @functools.cached_property
-    def kind(self) -> _native.Kind:
-        return _native.Kind(self.call)
+    def native(self) -> _native.Description:
+        return _native.Description(self.call, self.backend, self.slots, self._constants)
 
     def operands(self, tensors: Sequence[Tensor]) -> Operands:
-        if len(tensors) != len(self.slots):
-            raise ValueError(f"tensors has {len(tensors)} entries, but {len(self.slots)} are described")
         operands: list[Any] = self._constants.copy()
-        for slot, x in zip(self.slots, tensors):  # noqa: B905 (checked above, and `strict` is slow)
+        for slot, x in zip(self.slots, tensors, strict=True):
             operands[slot] = x
         return tuple(operands)
 

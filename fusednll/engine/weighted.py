@@ -16,6 +16,7 @@ from fusednll.core.shapes import broadcasts, covering, fits, without_dim
 from fusednll.engine.denominator import with_denominator
 from fusednll.engine.eager import native_loss
 from fusednll.engine.jagged import is_jagged, jagged_loss
+from fusednll.engine.opaque import may_be_opaque, opaque_loss
 from fusednll.engine.operands import dense
 from fusednll.engine.route import compute_loss
 from fusednll.families import FAMILIES, Family
@@ -51,8 +52,12 @@ def weighted_loss(
 ) -> Tensor:
     parameters, packing = distribution.operands_for_loss()
     key = distribution.family, distribution.links, distribution.floors, distribution.along, options
-    if options.group is None and not is_dynamo_compiling():
-        loss = native_loss(key, None, packing, *parameters, target, mask, weight)
+    if options.group is None:
+        if is_dynamo_compiling():
+            fields = {"form": key[:-1], "packing": packing and (*packing,), "options": (*options,)}
+            loss = opaque_loss("_loss_from_fields", (*parameters, target, mask, weight), fields)
+        else:
+            loss = native_loss(key, None, packing, *parameters, target, mask, weight)
         if loss is not None:
             return loss
 
@@ -62,6 +67,26 @@ def weighted_loss(
     if any(is_jagged(x) for x in operands):
         return jagged_loss(call, operands, partial(_loss_in_group, group=options.group))
     return _loss_in_group(call, operands, options.group, key)
+
+
+class _Fields(NamedTuple):
+    family: str
+    links: tuple[str, ...]
+    floors: tuple[float, ...]
+    along: int | None
+    parameters: Operands
+    packing: Packing | None
+
+    def operands_for_loss(self) -> tuple[Operands, Packing | None]:
+        return self.parameters, self.packing
+
+
+@may_be_opaque
+def _loss_from_fields(*operands: Any, form: tuple[str, Any, Any, Any], packing: Any, options: Any) -> Tensor:
+    """`weighted_loss`, from the plain values that a graph can hold."""
+    *parameters, target, mask, weight = operands
+    fields = _Fields(*form, tuple(parameters), packing and Packing(*packing))
+    return weighted_loss(fields, target, mask, weight, Options(*options))
 
 
 def _loss_in_group(call: Call, operands: Operands, group: Any, key: object = None) -> Tensor:

@@ -7,7 +7,7 @@ from fusednll.formulas.mathematics.ranges import xmul
 from fusednll.formulas.mathematics.wide import narrow, wide
 
 
-@family({"target": UNIT}, counts=True, traceable=True)
+@family({"target": UNIT}, counts=True, is_short=True)
 def bernoulli(logits: Parameter, y: Value) -> Terms:
     """y softplus(-x) + (1 - y) softplus(x), with x = logits.
 

@@ -60,7 +60,7 @@ class Family:
     optional: tuple[str, ...] = ()  # Parameters that may be left out, and are then 1.
     drop_in: bool = False  # Follows torch on infinities and empty means, and has no links, mask or weight.
     finite_inputs: bool = True  # An infinite input makes the loss and its gradients NaN.
-    traceable: bool = False  # The reference is cheap and does not cancel, so a compiler may use it instead.
+    is_short: bool = False  # A GPU thread has the registers to take 8 elements at a time.
     counts: bool = False  # A target of 0 has a probability, and not a density.
     cheap_at_zero: bool = False  # `select(y == 0, ...)` discards most of the formula, which a CPU skips.
     is_part: bool = False  # Not a likelihood, but a step of the programs in fusednll/programs.

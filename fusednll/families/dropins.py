@@ -18,7 +18,7 @@ from fusednll.formulas import (
 )
 
 
-@family(drop_in=True, finite_inputs=False, traceable=True)
+@family(drop_in=True, finite_inputs=False, is_short=True)
 def poisson_nll_log_input(input: Parameter, y: Value, constant: Constant) -> Terms:
     """exp(x) - y x"""
     x = input.value
@@ -31,7 +31,7 @@ def poisson_nll_log_input(input: Parameter, y: Value, constant: Constant) -> Ter
     return Terms(loss, (rate - y, y_gradient))
 
 
-@family(drop_in=True, finite_inputs=False, traceable=True)
+@family(drop_in=True, finite_inputs=False, is_short=True)
 def poisson_nll_rate_input(input: Parameter, y: Value, eps: Option, constant: Constant) -> Terms:
     """x - y log(x + eps)"""
     x = input.value
@@ -44,7 +44,7 @@ def poisson_nll_rate_input(input: Parameter, y: Value, eps: Option, constant: Co
     return Terms(loss, (1 - y / rate, y_gradient))
 
 
-@family({"var": NON_NEGATIVE}, drop_in=True, finite_inputs=False, traceable=True)
+@family({"var": NON_NEGATIVE}, drop_in=True, finite_inputs=False, is_short=True)
 def gaussian_nll(input: Parameter, var: Parameter, y: Value, eps: Option, constant: Constant) -> Terms:
     """(log c + (x - y)^2 / c) / 2 with c = max(var, eps). The clamp passes the gradient straight through."""
     error, variance = input.value - y, at_least(var.value, eps.value)

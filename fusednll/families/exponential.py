@@ -12,7 +12,7 @@ from fusednll.formulas import (
 from fusednll.formulas.mathematics.wide import narrow, wide
 
 
-@family({"rate": NON_NEGATIVE, "target": NON_NEGATIVE}, traceable=True)
+@family({"rate": NON_NEGATIVE, "target": NON_NEGATIVE}, is_short=True)
 def exponential(rate: Parameter, y: Value) -> Terms:
     """rate y - log(rate)"""
     usual = fma(rate.value, y, -rate.log), fma(rate.slope, y, -rate.log_slope)

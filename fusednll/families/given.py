@@ -4,7 +4,7 @@ from fusednll.families.declaration import family
 from fusednll.formulas import Parameter, Terms, Value
 
 
-@family(finite_inputs=False, traceable=True)
+@family(finite_inputs=False, is_short=True)
 def given(loss: Parameter, y: Value) -> Terms:
     """The loss is the parameter itself.
 

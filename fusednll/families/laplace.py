@@ -16,7 +16,7 @@ from fusednll.formulas.mathematics.ranges import overflows
 from fusednll.formulas.mathematics.wide import ONE, Wide, narrow, wide
 
 
-@family({"scale": NON_NEGATIVE}, traceable=True)
+@family({"scale": NON_NEGATIVE}, is_short=True)
 def laplace(loc: Parameter, scale: Parameter, y: Value, constant: Constant) -> Terms:
     """log(2 scale) + |y - loc| / scale"""
     error = y - loc.value

@@ -24,13 +24,13 @@ from fusednll.formulas.mathematics.wide import HALF, ONE, Wide, narrow, wide, wi
 _Side: TypeAlias = tuple[Value, Value, Value, Real, Mask]
 
 
-@family({"std": NON_NEGATIVE}, traceable=True)
+@family({"std": NON_NEGATIVE}, is_short=True)
 def normal_std(loc: Parameter, std: Parameter, y: Value, beta: Option, constant: Constant) -> Terms:
     """log(2 pi) / 2 + log(std) + ((y - loc) / std)^2 / 2, times the emphasis stopgrad(std)^(2 beta)."""
     return _normal(loc, std, y, beta, constant, is_variance=False)
 
 
-@family({"var": NON_NEGATIVE}, traceable=True)
+@family({"var": NON_NEGATIVE}, is_short=True)
 def normal_var(loc: Parameter, var: Parameter, y: Value, beta: Option, constant: Constant) -> Terms:
     """log(2 pi var) / 2 + (y - loc)^2 / (2 var), times the emphasis stopgrad(var)^beta."""
     return _normal(loc, var, y, beta, constant, is_variance=True)

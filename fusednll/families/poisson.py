@@ -34,7 +34,7 @@ from fusednll.formulas.mathematics.wide import Wide, narrow, wide
     optional=("exposure",),
     counts=True,
     cheap_at_zero=True,
-    traceable=True,
+    is_short=True,
 )
 def poisson(rate: Parameter, exposure: Parameter, y: Value, constant: Constant) -> Terms:
     """mean - y log(mean) + lgamma(y + 1), with mean = rate exposure."""

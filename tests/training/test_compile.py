@@ -6,13 +6,10 @@ from unittest import mock
 import pytest
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
 import fusednll as fn
-from fusednll.core.call import Call, fill_slots
 from fusednll.engine import tracing
-from fusednll.families import FAMILIES
 from tests.support.backends import CPU, GPU, raises_domain_error
 from tests.training.cases import (
     CHUNKED,
@@ -28,7 +25,8 @@ from tests.training.test_transforms import TRANSFORMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fresh_compiler")]
 DEVICE = GPU or CPU
-LARGE = tracing.TRACE_BELOW * tracing.TIMES_FOR_TORCHS_FORMULAS  # Rows enough for the kernels.
+LARGE = tracing.TRACE_BELOW  # Rows enough for the kernels.
+ONE_PASS = "fusednll.nll_one_pass.default"
 
 
 def compiled(function, **options):
@@ -57,7 +55,7 @@ def test_a_full_graph_gives_the_eager_bits(each_kind):
         assert_same_bits(outcome(compiled(case.fused), inputs, 0.3), outcome(case.fused, inputs, 0.3))
 
 
-def test_dynamic_shapes_compile_once(case, expansion):
+def test_dynamic_shapes_compile_once(case):
     loss = compiled(case.fused, dynamic=True)
     for rows, stance in ((5, "default"), (9, "fail_on_recompile"), (3000, "fail_on_recompile")):
         inputs = case.inputs(DEVICE, rows)
@@ -65,12 +63,13 @@ def test_dynamic_shapes_compile_once(case, expansion):
             assert_close(outcome(loss, inputs), outcome(case.fused, inputs))
 
 
-def test_a_small_loss_is_traced_and_a_large_one_is_not():
+@pytest.mark.parametrize(("case", "traced"), [(POISSON, True), (GAUSSIAN, False)], ids=str)
+def test_only_a_small_loss_with_no_domain_to_check_is_traced(case, traced):
     graphs = []
-    loss = compiled(GAUSSIAN.fused, backend=recording(graphs), dynamic=False)
+    loss = compiled(case.fused, backend=recording(graphs), dynamic=False)
     for rows in (2, LARGE):
-        loss(*GAUSSIAN.inputs(DEVICE, rows))
-    assert ["fusednll.nll_forward.default" in graph for graph in graphs] == [DEVICE != CPU, True]
+        loss(*case.inputs(DEVICE, rows))
+    assert [ONE_PASS not in graph for graph in graphs] == [traced, False]
 
 
 @pytest.mark.parametrize("case", [CHUNKED, UNBOUND_ROWS], ids=str)
@@ -85,7 +84,7 @@ def test_a_short_last_batch_does_not_slow_the_full_ones():
     loss = compiled(MASKED.fused, backend=recording(graphs))
     for rows in (LARGE, 3):
         loss(*MASKED.inputs(DEVICE, rows))
-    assert [graph.count("fusednll.nll_forward.default") for graph in graphs[:2]] == [2, 2]
+    assert [sum("fusednll" in name for name in graph) for graph in graphs[:2]] == [2, 2]
 
 
 def test_a_large_compiled_mean_has_only_our_operators():
@@ -94,22 +93,7 @@ def test_a_large_compiled_mean_has_only_our_operators():
     assert not [name for graph in graphs for name in graph if name.startswith("aten.")]
 
 
-@pytest.mark.parametrize(("family", "traced"), [("gaussian_nll", False), ("poisson_nll_log_input", True)])
-def test_on_a_gpu_a_loss_with_a_domain_to_check_is_not_traced(family, traced):
-    call = Call(family, torch.float32, "mean", "drop", (1e-6,) * len(FAMILIES[family].options))
-    for device, expected in (("cpu", True), ("cuda", traced)):
-        with FakeTensorMode():
-            inputs = tuple(torch.empty(4, device=device) for _ in FAMILIES[family].inputs)
-            assert (tracing.type_to_trace_in(call, fill_slots(family, inputs)) is not None) == expected
-
-
-def test_the_plain_poisson_loss_is_traced_at_any_size():
-    graphs = []
-    compiled(POISSON.fused, backend=recording(graphs))(*POISSON.inputs(DEVICE, LARGE))
-    assert "aten.exp.default" in graphs[0]
-
-
-def test_a_traced_formula_does_not_cancel_at_large_counts():
+def test_a_small_loss_does_not_cancel_at_large_counts():
     x = torch.full((3,), 1e7, device=DEVICE)
     loss = compiled(fn.poisson_nll_loss)(x, x, log_input=False, full=True)
     assert_close(loss.item(), 8.977986, rtol=1e-6, atol=0)
@@ -121,10 +105,10 @@ def test_the_chosen_backend_is_part_of_the_graph():
     loss(*inputs)
     with fn.backend("reference"):
         loss(*inputs)
-    assert ["fusednll.nll_forward.default" in graph for graph in graphs] == [True, False]
+    assert [ONE_PASS in graph for graph in graphs] == [True, False]
 
 
-def test_modules_and_changing_numbers(expansion):
+def test_modules_and_changing_numbers():
     gaussian, likelihood = fn.GaussianNLLLoss(full=True), fn.LikelihoodLoss(dim=-1, beta=0.5)
 
     def loss(x, y, var):
@@ -137,13 +121,14 @@ def test_modules_and_changing_numbers(expansion):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_a_changing_number_stops_recompiling(expansion, dtype):
+def test_a_changing_number_stops_recompiling(dtype):
     loss, x = compiled(fn.gaussian_nll_loss), GAUSSIAN.inputs(DEVICE, dtype=dtype)[0]
-    compare = assert_same_bits if expansion == "kernels" else assert_close
     for step in range(5):
         numbers = {"target": 0.7 - 0.3 * step, "var": 0.1 + 0.3 * step}
         with torch.compiler.set_stance("default" if step < 2 else "fail_on_recompile"):
-            compare(*[outcome(partial(each, **numbers), [x]) for each in (loss, fn.gaussian_nll_loss)])
+            assert_same_bits(
+                *[outcome(partial(each, **numbers), [x]) for each in (loss, fn.gaussian_nll_loss)]
+            )
     assert_close(loss(x, 1e30, 1e60), fn.gaussian_nll_loss(x, 1e30, 1e60))
     with pytest.raises(Exception, match="var has negative"):
         loss(x, 0.5, -1.0)
@@ -182,10 +167,49 @@ def test_an_empty_batch(expansion):
     assert gradient.numel() == 0
 
 
-def test_a_negative_variance_raises(expansion):
+def test_a_negative_variance_raises():
     x, var, y = GAUSSIAN.inputs(DEVICE)
     with raises_domain_error("var has negative"):
         compiled(GAUSSIAN.fused)(x, -var.detach(), y)
+
+
+@pytest.mark.parametrize(
+    ("loss", "error", "match"),
+    [
+        (lambda x, var, y: fn.gaussian_nll_loss(x, y, var[0, :2]), ValueError, "var is of incorrect size"),
+        (lambda x, var, y: fn.poisson_nll_loss(x, y, full=1), TypeError, "must be bool"),
+        (lambda x, var, y: fn.nll(fn.Normal(x, var=var), y, mask=y), TypeError, "mask must be bool"),
+    ],
+)
+def test_a_bad_argument_raises_what_it_does_eagerly(loss, error, match):
+    with pytest.raises(error, match=match):
+        compiled(loss, fullgraph=False)(*GAUSSIAN.inputs(DEVICE))
+
+
+@pytest.mark.parametrize("case", [GAUSSIAN, MASKED], ids=str)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_checks_of_arguments_leave_no_guards(case, dynamic):
+    names = []
+
+    def keep_all(guards):
+        names.extend(guard.name for guard in guards)
+        return [True] * len(guards)
+
+    loss = compiled(case.fused, backend="eager", dynamic=dynamic, options={"guard_filter_fn": keep_all})
+    inputs = case.inputs(DEVICE)
+    assert_same_bits(outcome(loss, inputs), outcome(case.fused, inputs))
+    assert [name for name in names if "opaque" in name]
+    assert not [name for name in names if "require_reduction" in name or "FAMILIES" in name]
+
+
+def test_a_backend_that_is_chosen_inside_the_graph():
+    def loss(*inputs):
+        with fn.backend("reference"):
+            return GAUSSIAN.fused(*inputs)
+
+    graphs = []
+    compiled(loss, backend=recording(graphs))(*GAUSSIAN.inputs(DEVICE))
+    assert "aten.log.default" in graphs[0]
 
 
 def test_a_freed_input_raises():
@@ -197,7 +221,7 @@ def test_a_freed_input_raises():
         loss(x, var, y)
 
 
-def test_autocast_and_inference_mode(expansion):
+def test_autocast_and_inference_mode():
     x, var, y = GAUSSIAN.inputs(DEVICE, dtype=torch.bfloat16)
     with torch.inference_mode(), torch.autocast(DEVICE.type, torch.bfloat16):
         loss = compiled(GAUSSIAN.fused)(x, var, y)
@@ -213,7 +237,7 @@ def test_compiled_transforms(case, name):
     assert_close(found, transform(case.bound(case.formula, inputs), learned))
 
 
-def test_checkpointing_inside_a_graph(expansion):
+def test_checkpointing_inside_a_graph():
     def loss(*inputs):
         return torch.utils.checkpoint.checkpoint(CHUNKED.fused, *inputs, use_reentrant=False)
 
@@ -230,11 +254,10 @@ def test_compiled_autograd(prepare):
     assert_close(inputs[0].grad, gradients(CHUNKED.formula(*inputs), inputs)[0])
 
 
-@pytest.mark.parametrize(("case", "rows"), [(GAUSSIAN, 5), (UNBOUND_ROWS, 3000)], ids=str)
-def test_inductor(case, rows):
+def test_inductor():
     def loss(head, *others):
-        return case.fused(head.transpose(0, 1) * 2, *others).mean()
+        return UNBOUND_ROWS.fused(head.transpose(0, 1) * 2, *others).mean()
 
-    first, *others = case.inputs(DEVICE, rows)
+    first, *others = UNBOUND_ROWS.inputs(DEVICE, 3000)
     inputs = [first.detach().transpose(0, 1).contiguous().requires_grad_(), *others]
     assert_close(outcome(compiled(loss, backend="inductor"), inputs), outcome(loss, inputs))

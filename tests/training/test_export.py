@@ -1,6 +1,7 @@
 """torch.export, the other tracers, and the operators that they record."""
 
 import io
+import random
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import fusednll as fn
+from fusednll.engine.kernel_operators import nll_backward, nll_forward
 from tests.support.backends import CPU, GPU, raises_domain_error
 from tests.training.cases import CHUNKED, GAUSSIAN, MASKED, UNREDUCED, assert_same_bits, gradients, outcome
 
@@ -54,6 +56,7 @@ def test_strict_export():
 @pytest.mark.slow
 def test_a_decomposed_program():
     program, inputs = saved_and_loaded(export(CHUNKED).run_decompositions()), CHUNKED.inputs(DEVICE, rows=11)
+    assert "nll_one_pass" not in str(program.graph)
     assert_close(outcome(program.module(), inputs), outcome(CHUNKED.formula, inputs))
 
 
@@ -136,6 +139,34 @@ def test_opcheck_of_the_domain_check():
     verdict = torch.tensor(False, device=DEVICE)
     results = torch.library.opcheck(torch.ops.fusednll.report.default, (verdict, "gaussian_nll", "var"))
     assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.slow
+def test_opcheck_of_one_pass():
+    tensors = GAUSSIAN.inputs(DEVICE)
+    graph = make_fx(GAUSSIAN.fused, tracing_mode="fake")(*tensors).graph
+    (node,) = graph.find_nodes(op="call_function", target=torch.ops.fusednll.nll_one_pass.default)
+    torch.library.opcheck(node.target, (tensors, *node.args[1:]))
+
+
+def test_results_are_laid_out_as_the_fake_kernels_foretell():
+    x = torch.ones(3)
+    graph = make_fx(lambda x, y: fn.poisson_nll_loss(x, y, reduction="none"))(x, x).graph
+    text = graph.find_nodes(op="call_function", target=nll_forward)[0].args[1]
+
+    def strides(tensors):
+        loss = nll_forward(tensors, text)
+        results = [loss, *nll_backward(tensors, text, loss, [True, True])]
+        return [[step for size, step in zip(x.shape, x.stride(), strict=True) if size > 1] for x in results]
+
+    draw, memory = random.Random(0).choice, torch.zeros(500, device=DEVICE)
+    for _ in range(300):
+        shape = [draw([1, 2, 3]) for _ in range(draw([2, 3, 4]))]
+        shapes = [[draw([size, size, size, 1]) for size in shape] for _ in range(2)]
+        tensors = [memory.as_strided(own, [draw([0, 1, 2, 3, 6, 18]) for _ in own]) for own in shapes]
+        with FakeTensorMode() as mode:
+            expected = strides([mode.from_tensor(x) for x in tensors])
+        assert strides(tensors) == expected
 
 
 @pytest.mark.parametrize("count", [1, 3])

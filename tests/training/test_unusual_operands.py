@@ -94,7 +94,8 @@ def test_an_idle_element_adds_exactly_zero_on_the_reference_route(differentiate)
 def test_an_idle_element_adds_exactly_zero_in_a_traced_formula():
     y = torch.tensor([1.0, 0.0])
     loss = compiled(lambda rate: torch.where(y == 0, fn.Poisson(rate).log_prob(y), 0).sum())
-    assert plainly(loss)(torch.tensor([0.0, 2.0])).tolist() == [0, -1]
+    with fn.backend("reference"):
+        assert plainly(loss)(torch.tensor([0.0, 2.0])).tolist() == [0, -1]
 
 
 def test_an_element_that_is_not_idle_keeps_its_nan_on_the_reference_route():

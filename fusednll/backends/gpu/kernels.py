@@ -57,8 +57,7 @@ class Kernels(abc.ABC):
     def appetite(self, family: int) -> tuple[int, int, int]:
         """A block's threads and fewest steps, and the most elements that one thread takes in a step."""
         declared = family_of(family)
-        # The formulas that are too long to trace also have no registers for 8 elements.
-        is_short = declared.traceable or declared.name in _SHORT_PROGRAMS
+        is_short = declared.is_short or declared.name in _SHORT_PROGRAMS
         return self.threads, self.steps, 16 if declared.name == "given" else 8 if is_short else 4
 
     def row_pack(self, family: int) -> int:
