@@ -12,9 +12,9 @@ __device__ __forceinline__ OrdinaryRate<Scalar<float>> ordinary_rate(Scalar<floa
                                                                      Scalar<float> slope,
                                                                      Linking<Scalar<float>> link) {
   if (link.is_softplus) {
-    const Scalar<float> e = rough_exp2(::fabs(raw.part[0]) * float(-1 / kLog2));
+    const Scalar<float> e = rough_exp2(::fabsf(raw.part[0]) * float(-1 / kLog2));
     const Scalar<float> larger = rough_reciprocal(1 + e.part[0]);
-    value = fma(e, polynomial<polynomials::Softplus>(e), ::fmax(raw.part[0], 0.0f));
+    value = fma(e, polynomial<polynomials::Softplus>(e), ::fmaxf(raw.part[0], 0.0f));
     if (link.has_floor) value = value + link.floor;
     slope = select(raw < 0, e * larger, larger);
   }
@@ -26,9 +26,9 @@ __device__ __forceinline__ OrdinaryRate<Scalar<float>> ordinary_rate(Scalar<floa
 __device__ __forceinline__ float shortfall_of_log(float q) {
   constexpr double kSquare = kLog2 * kLog2;
   const float excess = q - 1, bits = rough_log2(q);
-  const float curve = ::fma(bits * bits, float(kSquare * kSquare / 720), float(-kSquare / 12));
-  const float near_one = excess * bits * ::fma(bits, curve, float(kLog2 / 2));
-  return ::fabs(bits) < 0.6f ? near_one : ::fma(bits, float(-kLog2), excess);
+  const float curve = ::fmaf(bits * bits, float(kSquare * kSquare / 720), float(-kSquare / 12));
+  const float near_one = excess * bits * ::fmaf(bits, curve, float(kLog2 / 2));
+  return ::fabsf(bits) < 0.6f ? near_one : ::fmaf(bits, float(-kLog2), excess);
 }
 
 // stirling_remainder(u) - stirling_remainder(1), by the minimax quintic among those that are exact at u = 0
@@ -36,14 +36,14 @@ __device__ __forceinline__ float shortfall_of_log(float q) {
 __device__ __forceinline__ float remainder_from_one(float u) {
   constexpr float k5 = -5.45907199e-5f, k4 = 8.76001641e-4f, k3 = -3.16326016e-3f, k2 = 7.47429022e-5f,
                   k1 = 8.33285731e-2f, kAtOne = k5 + k4 + k3 + k2 + k1;
-  return ::fma(::fma(::fma(::fma(::fma(k5, u, k4), u, k3), u, k2), u, k1), u, -kAtOne);
+  return ::fmaf(::fmaf(::fmaf(::fmaf(::fmaf(k5, u, k4), u, k3), u, k2), u, k1), u, -kAtOne);
 }
 
 // At a count of 0 every term but the last is exactly 0, which saves testing for that.
 __device__ __forceinline__ Scalar<float> ordinary_poisson_loss(Scalar<float> mean, Scalar<float> y) {
   const float n = y.part[0] + 1, u = rough_reciprocal(n);
-  const float q = ::fma(mean.part[0], u, Format<float>::kTiny);  // Its logarithm is finite at a mean of 0.
-  const float of_count = ::fma(rough_log2(n), float(kLog2 / 2), remainder_from_one(u));
+  const float q = ::fmaf(mean.part[0], u, Format<float>::kTiny);  // Its logarithm is finite at a mean of 0.
+  const float of_count = ::fmaf(rough_log2(n), float(kLog2 / 2), remainder_from_one(u));
   return fma(mean, u, fma(y, shortfall_of_log(q), of_count));
 }
 
