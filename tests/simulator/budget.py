@@ -254,6 +254,11 @@ OTHER_CASES = {
         ("weibull", lambda a, b: fn.Weibull(fn.Exp(a), fn.Exp(b)), _shares, (2**21,), 2),
     ]
 }
+# Each element of an odd number of tracks is an access of its own.
+OTHER_CASES |= {
+    f"poisson multinomial {constant}, odd tracks last": (_profile(1, constant), _plain, (1, 896, 5313), 1)
+    for constant in ("exact", "drop")
+}
 
 
 @dataclass(frozen=True)
