@@ -88,9 +88,9 @@ def test_sigmoid_sweep(backend, name, dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["log_input", "rate_input"])
+@pytest.mark.parametrize("name", DROP_INS)
 def test_small_compiled_losses(name):
-    """These take the reference formula, traced into the graph."""
+    """These take the reference formula, traced into the graph, unless they have Stirling's term."""
     sweep, dtype = DROP_INS[name], torch.float32
     torch.compiler.reset()
     with mock.patch.object(tracing, "TRACE_BELOW", 2**62):

@@ -13,6 +13,7 @@ import torch
 import torch.fx.traceback
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
@@ -162,7 +163,7 @@ def have_inductor_call(operator: Any, kernel: Callable[..., Any]) -> None:
 
 def _write_call(kernel: Callable[..., Any], node: Any, write_line: object) -> None:
     code = _find("torch._inductor.virtualized:V").graph.wrapper_code
-    node.python_kernel_name = f"fusednll{kernel.__name__}"
+    node.python_kernel_name = f"fusednll_{kernel.__name__}"
     code.add_import_once(f"from {kernel.__module__} import {kernel.__name__} as {node.python_kernel_name}")
     code.generate_fallback_kernel(node)
     # A result's strides follow an input's. Inductor takes 2 µs to check each, so it does only where in doubt.
@@ -252,7 +253,7 @@ def assume_constant_result(function: _Function) -> _Function:
 
 def set_flag(owner: object, name: str) -> None:
     """Also inside a compiled checkpoint, which refuses side effects that a repeat would spoil."""
-    if torch.compiler.is_dynamo_compiling():
+    if is_dynamo_compiling():
         torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer(_set, owner, name)
     else:
         setattr(owner, name, True)

@@ -154,7 +154,8 @@ def pack(raws: tuple[Any, ...]) -> tuple[tuple[Any, ...], Packing | None]:
             parts = tuple([y.index if type(y) is Part and y.head is head else None for y in raws])
             if len(raws) - parts.count(None) == head.count == len({*parts, None}) - 1:  # Each of them once.
                 head.bypass()
-                return _operands(raws, head), Packing(head.dim, head.chunks, parts)
+                # As for the Options in `nll`, the constructor would show in a small loss's time.
+                return _operands(raws, head), tuple.__new__(Packing, (head.dim, head.chunks, parts))
     return _operands(raws, None), None
 
 

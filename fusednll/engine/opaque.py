@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fusednll.backends import selection
+from fusednll.backends.reference.report import report, report_kernel
 from fusednll.backends.selection import request
 from fusednll.core import internals
 from fusednll.core.internals import is_in_forward_mode
@@ -40,7 +41,7 @@ def opaque_loss(name: str, operands: tuple[Any, ...], options: dict[str, Any]) -
 @internals.assume_constant_result  # So it runs as the compiler meets it, and `import fusednll` needs none.
 def _prepare_compiler() -> None:
     internals.allow_in_graph(_run, f"{REVISION} {selection.DEFAULT}")
-    for operator, kernel in KERNELS.items():
+    for operator, kernel in {**KERNELS, report: report_kernel}.items():
         internals.have_inductor_call(operator, kernel)
 
 

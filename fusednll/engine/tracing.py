@@ -7,11 +7,11 @@ import torch
 from fusednll.backends import reference
 from fusednll.core import internals
 from fusednll.core.call import Call, Operands, spanning_tensors
+from fusednll.families import FAMILIES
 
 # Below this many elements, the few microseconds that a call of the kernels takes show.
 TRACE_BELOW = 1 << 14
-# The reference for any other needs float64 or a check of its domain, and either costs more than that call.
-_CHEAP = ("poisson_nll_log_input", "poisson_nll_rate_input", "given")
+_TIMES_FOR_GAUSSIAN = 1 / 4  # Its check of `var` takes a call too, which leaves less to gain.
 
 
 def type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
@@ -19,18 +19,24 @@ def type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
     tensors = spanning_tensors(call, operands)
     if not internals.is_fake(tensors[0]) or torch.compiler.is_exporting():
         return None
-    is_checked = call.reports and reference.bounded_slots(call, operands)
-    if call.family not in _CHEAP or call.constant == "stirling" or is_checked:
+    # The reference meets the accuracy bound only in float64 for any other: links overflow, Stirling cancels.
+    if not (FAMILIES[call.family].drop_in or call.family == "given") or call.constant == "stirling":
         return None
+    limit = TRACE_BELOW
+    if call.reports and reference.bounded_slots(call, operands):
+        # What is gained is backward's call. On a GPU, a traced check takes more launches than the kernel.
+        is_trained = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+        if not (call.family == "gaussian_nll" and is_trained and tensors[0].is_cpu):
+            return None
+        limit = int(limit * _TIMES_FOR_GAUSSIAN)
 
     from torch.fx.experimental.symbolic_shapes import statically_known_true  # Slow to import.
 
     # A symbolic size may turn out large, and a guard on it would recompile. So it takes the kernels.
-    if not statically_known_true(
-        math.prod(torch.broadcast_shapes(*[x.shape for x in tensors])) < TRACE_BELOW
-    ):
+    if not statically_known_true(math.prod(torch.broadcast_shapes(*[x.shape for x in tensors])) < limit):
         return None
     limits = torch.finfo(torch.float32)
-    fits = all(x == 0 or limits.tiny <= abs(x) <= limits.max for x in call.options)
+    numbers = [x for x in (*call.options, *operands) if isinstance(x, float) and x != 0]
+    fits = all(limits.tiny <= abs(x) <= limits.max for x in numbers)
     in_double = call.family == "given" or not fits or any(x.dtype is torch.float64 for x in tensors)
     return torch.float64 if in_double else torch.float32

@@ -63,8 +63,10 @@ def test_dynamic_shapes_compile_once(case):
             assert_close(outcome(loss, inputs), outcome(case.fused, inputs))
 
 
-@pytest.mark.parametrize(("case", "traced"), [(POISSON, True), (GAUSSIAN, False)], ids=str)
-def test_only_a_small_loss_with_no_domain_to_check_is_traced(case, traced):
+@pytest.mark.parametrize(
+    ("case", "traced"), [(POISSON, True), (GAUSSIAN, DEVICE == CPU), (CHUNKED, False)], ids=str
+)
+def test_only_a_small_drop_in_is_traced(case, traced):
     graphs = []
     loss = compiled(case.fused, backend=recording(graphs), dynamic=False)
     for rows in (2, LARGE):
@@ -121,14 +123,13 @@ def test_modules_and_changing_numbers():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_a_changing_number_stops_recompiling(dtype):
+def test_a_changing_number_stops_recompiling(expansion, dtype):
     loss, x = compiled(fn.gaussian_nll_loss), GAUSSIAN.inputs(DEVICE, dtype=dtype)[0]
+    compare = assert_same_bits if expansion == "kernels" else assert_close
     for step in range(5):
         numbers = {"target": 0.7 - 0.3 * step, "var": 0.1 + 0.3 * step}
         with torch.compiler.set_stance("default" if step < 2 else "fail_on_recompile"):
-            assert_same_bits(
-                *[outcome(partial(each, **numbers), [x]) for each in (loss, fn.gaussian_nll_loss)]
-            )
+            compare(*[outcome(partial(each, **numbers), [x]) for each in (loss, fn.gaussian_nll_loss)])
     assert_close(loss(x, 1e30, 1e60), fn.gaussian_nll_loss(x, 1e30, 1e60))
     with pytest.raises(Exception, match="var has negative"):
         loss(x, 0.5, -1.0)
@@ -167,7 +168,7 @@ def test_an_empty_batch(expansion):
     assert gradient.numel() == 0
 
 
-def test_a_negative_variance_raises():
+def test_a_negative_variance_raises(expansion):
     x, var, y = GAUSSIAN.inputs(DEVICE)
     with raises_domain_error("var has negative"):
         compiled(GAUSSIAN.fused)(x, -var.detach(), y)
@@ -208,7 +209,7 @@ def test_a_backend_that_is_chosen_inside_the_graph():
             return GAUSSIAN.fused(*inputs)
 
     graphs = []
-    compiled(loss, backend=recording(graphs))(*GAUSSIAN.inputs(DEVICE))
+    compiled(loss, backend=recording(graphs))(*GAUSSIAN.inputs(DEVICE, LARGE))
     assert "aten.log.default" in graphs[0]
 
 
@@ -252,6 +253,14 @@ def test_compiled_autograd(prepare):
     with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
         loss.backward()
     assert_close(inputs[0].grad, gradients(CHUNKED.formula(*inputs), inputs)[0])
+
+
+def test_inductors_code_reports_a_negative_variance_that_was_traced():
+    x, var, y = GAUSSIAN.inputs(DEVICE)
+    loss = compiled(GAUSSIAN.fused, backend="inductor")
+    assert_close(loss(x, var, y), GAUSSIAN.formula(x, var, y))
+    with raises_domain_error("var has negative"):
+        loss(x, (-var.detach()).requires_grad_(), y)
 
 
 def test_inductor():

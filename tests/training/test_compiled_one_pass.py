@@ -11,6 +11,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from fusednll import _native
+from fusednll.engine import tracing
 from tests.support.backends import KERNELS, changed
 from tests.training.cases import CHUNKED, GAUSSIAN, UNBOUND_ROWS, assert_same_bits, gradients, outcome
 from tests.training.test_compile import DEVICE, ONE_PASS, compiled, recording
@@ -18,6 +19,11 @@ from tests.training.test_compile import DEVICE, ONE_PASS, compiled, recording
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fresh_compiler")]
 HIT, MISS, TWO_PASSES = "adopted", "replaced", "none"
 CPU_KERNEL, TRITON = KERNELS[0], KERNELS[-1]
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_traced(monkeypatch):
+    monkeypatch.setattr(tracing, "TRACE_BELOW", 0)
 
 
 @contextlib.contextmanager

@@ -144,7 +144,7 @@ def test_opcheck_of_the_domain_check():
 @pytest.mark.slow
 def test_opcheck_of_one_pass():
     tensors = GAUSSIAN.inputs(DEVICE)
-    graph = make_fx(GAUSSIAN.fused, tracing_mode="fake")(*tensors).graph
+    graph = make_fx(lambda x, var, y: fn.nll(fn.Normal(x, var=var), y), tracing_mode="fake")(*tensors).graph
     (node,) = graph.find_nodes(op="call_function", target=torch.ops.fusednll.nll_one_pass.default)
     torch.library.opcheck(node.target, (tensors, *node.args[1:]))
 

@@ -24,7 +24,7 @@ _LINKS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Parameter:
-    """Only `value` under- or overflows with the link. The methods cost little more, so they can be traced."""
+    """Only `value` under- or overflows with the link. The methods keep their results in range."""
 
     def __init__(self, raw: Tensor, link: str, floor: float) -> None:
         self.raw, self.link, self.floor = raw, link, floor

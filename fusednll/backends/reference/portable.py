@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)  # Of 1 / x, 1 / x^3, and so on.
+from fusednll.backends.reference.special import STIRLING_TERMS
+
 _BESSEL_SERIES_BELOW = 16
 
 
@@ -51,7 +52,7 @@ def _lgamma_of_positive(x: Tensor) -> Tensor:
         product = product * (small + step)
     far = torch.where(is_small, x + 12, x)
     series = torch.zeros_like(x)
-    for coefficient in reversed(_STIRLING):
+    for coefficient in reversed(STIRLING_TERMS[:5]):
         series = series / (far * far) + coefficient
     stirling = (far - 0.5) * far.log() - far + math.log(2 * math.pi) / 2 + series / far
     return stirling - torch.where(is_small, product, 1).log()

@@ -34,7 +34,7 @@ def _zero(negative: Tensor, family: str, argument: str) -> Tensor:
     return negative.new_zeros((), dtype=torch.float32)
 
 
-def _report(negative: Tensor, family: str, argument: str) -> Tensor:
+def report_kernel(negative: Tensor, family: str, argument: str) -> Tensor:
     errors.report(negative, family, argument.split())
     return _zero(negative, family, argument)
 
@@ -45,6 +45,6 @@ def _batched(
     return report(negative.max() if negative.numel() else negative.sum(), family, argument), None
 
 
-_library.impl("report", _report, "CompositeExplicitAutograd")
+_library.impl("report", report_kernel, "CompositeExplicitAutograd")
 torch.library.register_fake("fusednll::report", _zero, lib=_library)
 torch.library.register_vmap("fusednll::report", _batched, lib=_library)

@@ -14,7 +14,7 @@ from fusednll.backends.reference.wide import Wide
 
 LOG_2PI = math.log(2 * math.pi)
 STIRLING_FROM = 8  # From here on, these terms of Stirling's series are all that float64 holds.
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
+STIRLING_TERMS = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
 _SMALL_RATIO = 0.25
 _ATANH = tuple(1 / odd for odd in range(3, 23, 2))
 _EXP = tuple(1 / math.factorial(power) for power in range(2, 14))
@@ -33,7 +33,7 @@ def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
 def stirling_series(x: Tensor) -> Tensor:
     """lgamma(x) - (x - 1/2) log x + x - log(2 pi) / 2, for x of at least STIRLING_FROM."""
     inverse = 1 / x
-    return inverse * _polynomial(inverse * inverse, _STIRLING)
+    return inverse * _polynomial(inverse * inverse, STIRLING_TERMS)
 
 
 def stirling_remainder(x: Tensor) -> Tensor:
