@@ -23,7 +23,7 @@ from fusednll.bench.contest import Batch, Case
 from fusednll.bench.measure import Result, Score, measure
 from fusednll.bench.memory import peak_bytes
 from fusednll.bench.problem import Problem, autograd_step
-from fusednll.bench.report import summarize
+from fusednll.bench.report import render, summarize
 from fusednll.bench.settings import Settings
 from fusednll.bench.timing import Timing, time_in_turns
 from fusednll.cli import bench as command
@@ -82,6 +82,14 @@ def parse_bench(*arguments):
 def test_a_wrong_contender_is_caught(wrong, complaint):
     with pytest.raises(DisagreementError, match=f"fusednll.*{complaint}"):
         measure(case_with(wrong), Settings(CPU, seconds=0.001))
+
+
+def test_an_inexact_peer_is_timed_and_named():
+    problem = Problem(squares, squares, [Batch((torch.randn(100),), ())], eager=lambda x: 1.01 * squares(x))
+    case = replace(case_with(squares), build=lambda: problem.contest(()), peers=("eager",))
+    result = measure(case, Settings(CPU, seconds=0.001))
+    assert result.speedup("fusednll") > 0
+    assert "eager: max error of the loss" in render([result])
 
 
 def test_a_wrong_case_fails_the_run_and_spares_the_others(tmp_path, monkeypatch):

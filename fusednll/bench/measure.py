@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from fusednll.bench import replay
-from fusednll.bench.agreement import check_agreement, tolerance_for
+from fusednll.bench.agreement import DisagreementError, check_agreement, tolerance_for
 from fusednll.bench.bandwidth import BEYOND_CACHE_BYTES, copy_bandwidth
 from fusednll.bench.contest import Case, Contender, Outputs, Step
 from fusednll.bench.memory import peak_bytes, settle_host_allocator
@@ -35,6 +35,8 @@ class Score:
     """The same call replayed from a CUDA graph."""
     not_captured: str = ""
     """Why a GPU has no replay."""
+    inexact: str = ""
+    """How a peer's results miss the reference's. Compiled sums sometimes do."""
 
     @staticmethod
     def from_dict(fields: dict[str, Any]) -> "Score":
@@ -109,7 +111,7 @@ class _Runner:
 
 
 def measure(case: Case, settings: Settings) -> Result:
-    """Raises `DisagreementError` if a contender is wrong."""
+    """Raises `DisagreementError` if fusednll is wrong."""
     # Each case compiles afresh for its own shapes, and inherits neither guards nor tensors from the last.
     torch.compiler.reset()
     gc.collect()
@@ -123,7 +125,17 @@ def measure(case: Case, settings: Settings) -> Result:
     estimates = [warm_up(runner.time) for runner in runners]
     reference = cache(contest.reference)
     # Checked once warm, since that is the path to be timed.
-    output_bytes = [_check(runner.contender, runner.first_outputs(), reference) for runner in runners]
+    output_bytes, inexact = [], {}
+    for runner in runners:
+        outputs = runner.first_outputs()
+        output_bytes.append(sum(output.nbytes for output in outputs))
+        try:
+            _check(runner.contender, outputs, reference)
+        except DisagreementError as error:
+            if any(runner.contender is each for each in contest.ours):
+                raise
+            inexact[runner.contender.name] = str(error)
+        del outputs
     timings = time_in_turns([runner.time for runner in runners], estimates, settings.seconds)
     peaks = [runner.peak_bytes() for runner in runners]
     # Last, because a capture empties the allocator's cache.
@@ -137,7 +149,9 @@ def measure(case: Case, settings: Settings) -> Result:
         if case.streams_its_inputs and moved >= BEYOND_CACHE_BYTES and name not in obstacles:
             share = moved / replays.get(name, timing).median / copy_bandwidth(settings.device)
         extra = max(0, peak - written)
-        scores[name] = Score(timing, peak, extra, share, replays.get(name), obstacles.get(name, ""))
+        scores[name] = Score(
+            timing, peak, extra, share, replays.get(name), obstacles.get(name, ""), inexact.get(name, "")
+        )
     return Result(
         case.group,
         case.name,
@@ -148,11 +162,10 @@ def measure(case: Case, settings: Settings) -> Result:
     )
 
 
-def _check(contender: Contender, outputs: Outputs, reference: Step, remark: str = "") -> int:
-    """Checks the outputs for the contender's first batch, and returns their bytes."""
+def _check(contender: Contender, outputs: Outputs, reference: Step, remark: str = "") -> None:
+    """Checks the outputs for the contender's first batch."""
     batch = contender.batches[0]
     check_agreement(contender.name + remark, outputs, reference(batch), tolerance_for(batch.tensors))
-    return sum(output.nbytes for output in outputs)
 
 
 def _time_replays(

@@ -69,6 +69,12 @@ def render(results: Sequence[Result]) -> str:
     if results:
         legend = _LEGEND.format(ours=our_names(results)[0])
         sections.append(f"{legend}\n{_SHARE_LEGEND}" if _has_shares(results) else legend)
+    sections += [
+        f"An inexact peer was timed for {row.title}. {score.inexact}"
+        for row in results
+        for score in row.peers.values()
+        if score.inexact
+    ]
     if _tried_replay(results):
         sections.append("\n".join([_REPLAY_LEGEND, *_obstacles(results)]))
     return "\n\n".join(sections)
