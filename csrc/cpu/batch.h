@@ -104,8 +104,7 @@ struct Batch {
 
   T* in_place(const RowView& layout, Rows rows) const {
     const View& starts = layout.starts;
-    if (layout.step != 1 || rows.count < width ||
-        starts.dtype != (sizeof(T) == 4 ? DType::kFloat32 : DType::kFloat64)) {
+    if (layout.step != 1 || rows.count < width || starts.dtype != kDTypeOf<T>) {
       return nullptr;
     }
     const View::Place place = starts.locate(rows.first);

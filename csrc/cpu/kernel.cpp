@@ -2,6 +2,7 @@
 #include "cpu/kernel.h"
 
 #include "cpu/arena.h"
+#include "cpu/interleaved.h"
 #include "cpu/shared_terms.h"
 #include "cpu/sums.h"
 #include "cpu/tile_program.h"
@@ -13,7 +14,7 @@ namespace {
 template <class T>
 class Worker {
  public:
-  explicit Worker(const Launch& launch) : launch_(launch), ahead_(launch.grid) {
+  explicit Worker(const Launch& launch) : launch_(launch), ahead_(launch.grid), interleaved_(launch) {
     const Formula& formula = launch.formula;
     if (launch.steps) {
       program_.start(launch);
@@ -83,7 +84,8 @@ class Worker {
         launch_.steps ? program_.run(readers_, first, count, ahead_) : run_family(first, count);
     error_ = error > error_ ? error : error_;
 
-    for_each_bit(launch_.formula.outputs, [&](int output) {
+    if (interleaved_.outputs) interleaved_.write(output_tiles_, first, count);
+    for_each_bit(launch_.formula.outputs & ~interleaved_.outputs, [&](int output) {
       const T* values = output_tiles_[output].values;
       if (outputs_[output].data != values) return;
       const Output& out = launch_.outputs[output];
@@ -110,6 +112,7 @@ class Worker {
   FormulaLoops<T> loops_;
   TileStreams streams_{};
   PrefetchList ahead_;
+  Interleaved<T> interleaved_;
   SourceReader<T> readers_[kMaxSlots];
   SharedTerms<T> terms_[kMaxParameters];
   TileProgram<T> program_;

@@ -43,10 +43,10 @@ struct Mover {
     }
   }
 
-  // Every other element is what a packed head of two parameters gives.
-  static FUSEDNLL_INLINE void take_alternate(const Element* __restrict from, int length,
-                                             Element* __restrict to) {
-    for (int i = 0; i < length; ++i) to[i] = from[2 * i];
+  // What a packed head of so many parameters gives. With a constant step the compiler shuffles vectors.
+  template <int kParts>
+  static void take_every(const Element* __restrict from, int length, Element* __restrict to) {
+    for (int i = 0; i < length; ++i) to[i] = from[kParts * i];
   }
 
   // The elements in between belong to another output, and maybe to another thread.
@@ -90,7 +90,7 @@ struct Mover {
           {runs, length, step, run_step}, view.data + offset * sizeof(U), reinterpret_cast<char*>(to));
       from += done * run_step, to += done * length, runs -= done;
       if (step == 1) return copy_runs(from, run_step, to, length, runs, length);
-      if (step > 2 || (step == 2 && length < kCount)) {
+      if (step > 4 || (step >= 2 && length < kCount)) {
         return copy_patch(from, step, run_step, to, 1, length, runs, length);
       }
       for (int run = 0; run < runs; ++run, to += length) {
@@ -98,7 +98,7 @@ struct Mover {
         if (step == 0) {
           for (int i = 0; i < length; i += kCount) store(to + i, Vector<U>{} + *start);
         } else {
-          take_alternate(start, length, to);
+          (step == 2 ? take_every<2> : step == 3 ? take_every<3> : take_every<4>)(start, length, to);
         }
       }
     });

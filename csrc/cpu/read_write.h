@@ -7,6 +7,9 @@
 
 namespace fusednll::FUSEDNLL_ISA {
 
+template <class T>
+constexpr DType kDTypeOf = sizeof(T) == 4 ? DType::kFloat32 : DType::kFloat64;
+
 // Where the tile starts, if it lies in one piece of memory.
 template <class S>
 FUSEDNLL_INLINE S* in_one_piece(const View& view, int64_t first, int count) {
