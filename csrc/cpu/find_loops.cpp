@@ -10,8 +10,12 @@ extern const cpu::Kernel kKernel;
 template <class T>
 FormulaLoops<T> find_loops(const Evaluation& evaluation) {
   FormulaLoops<T> loops{};
-  Families::visit(evaluation.formula.family,
-                  [&](auto family) { loops = loops_of_family<decltype(family), T>(evaluation); });
+  Families::visit(evaluation.formula.family, [&](auto family) {
+    loops = loops_of_family<decltype(family), T>(evaluation);
+    if constexpr (std::is_same_v<decltype(family), families::given>) {
+      if (const TileFunction counting = find_denominator_loop<T>(evaluation.formula)) loops.plain = counting;
+    }
+  });
   if (loops.plain) return loops;
   // A user's family. The backend does not start without its loops.
   return *static_cast<const FormulaLoops<T>*>(

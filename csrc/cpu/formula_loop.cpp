@@ -133,12 +133,9 @@ void specialise_drop_in(const Evaluation& evaluation, FormulaLoops<float>& loops
 
 template <class F>
 void specialise(const Formula& formula, FormulaLoops<float>& loops) {
-  const auto is_already = [kind = FormulaKind(formula)](FormulaKind made) {
-    return memcmp(&kind, &made, sizeof kind) == 0;
-  };
-  if (is_already(made_plain<F>(formula))) {
-    loops.plain =
-        is_already(made_unweighted<F>(formula)) ? unweighted_tile<F> : plain_tile<F, /*kHasTerms=*/false>;
+  if (is_same_kind(formula, made_plain<F>(formula))) {
+    loops.plain = is_same_kind(formula, made_unweighted<F>(formula)) ? unweighted_tile<F>
+                                                                     : plain_tile<F, /*kHasTerms=*/false>;
     loops.with_terms = plain_tile<F, /*kHasTerms=*/true>;
   }
   if constexpr (F::kIsCheapAtZero) {

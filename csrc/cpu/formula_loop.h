@@ -47,7 +47,11 @@ FormulaLoops<T> loops_of_family(const Evaluation& evaluation);
 template <class T>
 FormulaLoops<T> find_loops(const Evaluation& evaluation);
 
-// The same for a stage, from stage_loops.cpp.
+// A faster one for `given` where it only counts, from denominator_loops.cpp. Or null.
+template <class T>
+TileFunction find_denominator_loop(const Formula& formula);
+
+// A stage's loop, from stage_loops.cpp.
 template <class T>
 TileFunction find_stage_loop(const Formula& formula);
 

@@ -13,6 +13,8 @@ FUSEDNLL_INLINE Formula with_known_links(Formula formula) {
   return formula;
 }
 
+FUSEDNLL_INLINE bool is_same_kind(FormulaKind a, FormulaKind b) { return memcmp(&a, &b, sizeof a) == 0; }
+
 // How far a loop has come through a tile.
 template <class T>
 struct Progress {
