@@ -41,8 +41,6 @@ struct Blocks {
   }
 };
 
-inline int64_t power_of_two_below(int64_t a) { return a <= 1 ? 1 : int64_t(1) << (63 - __builtin_clzll(a)); }
-
 // 16 bytes of the narrowest parameter, or of the narrowest tensor if all parameters are numbers.
 int64_t choose_pack(const Problem& problem, Appetite appetite);
 

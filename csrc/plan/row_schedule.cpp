@@ -16,7 +16,6 @@ constexpr int64_t kLongestTurned = 256, kNarrowestTurned = 16, kWidest = 256, kM
 constexpr int64_t kShortestPiece = 8;  // Of rows that lie side by side in memory.
 
 int64_t power_of_two_above(int64_t n) { return int64_t(1) << log2_up(n); }
-int64_t power_of_two_below(int64_t n) { return power_of_two_above(n + 1) / 2; }
 
 }  // namespace
 

@@ -1,4 +1,4 @@
-"""Links, masks, weights, domain checks and reductions around the textbook formulas."""
+"""Links, masks, weights, domain checks and reductions around each family's loss in formulas.py."""
 
 import math
 from collections.abc import Sequence
