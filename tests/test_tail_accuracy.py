@@ -133,6 +133,22 @@ def test_all_of_a_positive_family_lies_above_zero(backend, name, parameters, slo
     assert tail_of(name, -1.0)(*inputs).item() == math.inf
 
 
+@pytest.mark.parametrize(
+    "family",
+    [fn.LogNormal, fn.Weibull, lambda a, b: fn.Exponential(a * b)],
+    ids=["log_normal", "weibull", "exponential"],
+)
+def test_a_bound_below_a_positive_family_is_certain_or_impossible(backend, family):
+    bound = torch.tensor([-1e-40, -0.5, -1.0, -7.0, -3e38], device=backend.device)
+    a, b = torch.full_like(bound, 2.0), torch.tensor([0.2, 0.7, 1.0, 1.5, 1.0], device=backend.device)
+
+    def loss(a, b, upper):
+        return fn.nll(fn.Censored(family(a, b), upper=upper), torch.ones_like(a), reduction="none")
+
+    assert not torch.stack(loss_and_gradients(loss, a, b, bound, upstream=1.0)).any()
+    assert fn.nll(fn.Censored(family(a, b), lower=bound), bound, reduction="none").isposinf().all()
+
+
 @every_tail
 def test_the_two_tails_make_one_and_the_side_has_no_gradient(backend, name):
     inputs = [torch.rand(50, device=backend.device) * 2 + 0.2 for _ in range(2 + (name != "exponential"))]

@@ -2,7 +2,7 @@
 //
 // The tails of the families with P(Y >= y) = exp(-H) for a simple cumulative hazard H, for `Censored`.
 //
-// Each is -log P(Y >= y) where `side` is 1, and -log P(Y <= y) where it is -1.
+// Each is -log P(Y >= y) where `side` is 1, and -log P(Y <= y) where it is -1. A y below 0 counts as 0.
 #pragma once
 
 #include "core/family.h"
@@ -22,7 +22,7 @@ struct exponential_tail : Family</*parameters=*/2> {
     switch (input) {
       case kRate: return {0, kUnbounded, 1};
       case kSide: return {-kUnbounded, kUnbounded, 1};
-      default: return {0, kUnbounded, 1};
+      default: return {-kUnbounded, kUnbounded, 1};
     }
   }
 
@@ -47,17 +47,19 @@ struct exponential_tail : Family</*parameters=*/2> {
         y_gradient = tail.log_slope / y;
       }
       if (FUSEDNLL_RARELY(detours.take(extreme))) {
+        const Wide<V> reached = wide(select(y < 0, 0, y));
         const WideParameter<V> wide_rate = rate.wide();
-        const Wide<V> product = wide(y) * wide_rate.value;
+        const Wide<V> product = reached * wide_rate.value;
         const WideHazardTail<V> far = wide_hazard_tail(is_upper, product, wide_log(product));
         // The upper tail's gradients are not 0 where one factor of H is.
         loss = select(extreme, far.loss, loss);
         rate_gradient = select(
             extreme,
-            select(is_upper, narrow(wide(y) * wide_rate.slope), narrow(far.log_slope * wide_rate.log_slope)),
+            select(is_upper, narrow(reached * wide_rate.slope), narrow(far.log_slope * wide_rate.log_slope)),
             rate_gradient);
         y_gradient =
-            select(extreme, select(is_upper, rate.value, narrow(far.log_slope / wide(y))), y_gradient);
+            select(extreme, select(y < 0, 0, select(is_upper, rate.value, narrow(far.log_slope / reached))),
+                   y_gradient);
       }
     }
     return {loss, {rate_gradient, 0, y_gradient}};

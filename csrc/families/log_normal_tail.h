@@ -12,7 +12,7 @@
 
 namespace fusednll::families {
 
-// -log P(Z <= side (loc - log y) / scale), for a standard normal Z.
+// -log P(Z <= side (loc - log y) / scale), for a standard normal Z. A y below 0 counts as 0.
 struct log_normal_tail : Family</*parameters=*/3> {
   enum { kLoc, kScale, kSide, kTarget };
   static constexpr const char* kName = "log_normal_tail";
@@ -23,7 +23,7 @@ struct log_normal_tail : Family</*parameters=*/3> {
       case kLoc: return {-kUnbounded, kUnbounded, 1};
       case kScale: return {0, kUnbounded, 1};
       case kSide: return {-kUnbounded, kUnbounded, 1};
-      default: return {0, kUnbounded, 1};
+      default: return {-kUnbounded, kUnbounded, 1};
     }
   }
 
@@ -64,11 +64,12 @@ struct log_normal_tail : Family</*parameters=*/3> {
         y_gradient = pull * inverse_y;
       }
       if (FUSEDNLL_RARELY(detours.take(overflows_2))) {
+        const V far_bound = select(y < 0, -INFINITY, bound);
         const WideParameter<V> wide_scale = scale.wide();
         // The same in wide numbers.
         const Wide<V> careful_scale = Wide<V>{side.value, 0} * wide_scale.value;
         const WideParameter<V> wide_loc = loc.wide();
-        const Wide<V> careful_z = (wide_loc.value - wide(bound)) / careful_scale;
+        const Wide<V> careful_z = (wide_loc.value - wide(far_bound)) / careful_scale;
         const V plain = narrow(careful_z);
         const LogCdf<V> careful_tail = log_ndtr(plain);
         // Where the slope underflows, the probability is 1.

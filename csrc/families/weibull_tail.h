@@ -2,7 +2,7 @@
 //
 // The tails of the families with P(Y >= y) = exp(-H) for a simple cumulative hazard H, for `Censored`.
 //
-// Each is -log P(Y >= y) where `side` is 1, and -log P(Y <= y) where it is -1.
+// Each is -log P(Y >= y) where `side` is 1, and -log P(Y <= y) where it is -1. A y below 0 counts as 0.
 #pragma once
 
 #include "core/family.h"
@@ -24,7 +24,7 @@ struct weibull_tail : Family</*parameters=*/3> {
       case kScale: return {0, kUnbounded, 1};
       case kConcentration: return {0, kUnbounded, 1};
       case kSide: return {-kUnbounded, kUnbounded, 1};
-      default: return {0, kUnbounded, 1};
+      default: return {-kUnbounded, kUnbounded, 1};
     }
   }
 
@@ -73,7 +73,7 @@ struct weibull_tail : Family</*parameters=*/3> {
         const WideParameter<V> wide_concentration = concentration.wide();
         const Wide<V> careful_k = wide_concentration.value;
         const WideParameter<V> wide_scale = scale.wide();
-        const Wide<V> careful_ratio = wide(y) / wide_scale.value;
+        const Wide<V> careful_ratio = wide(select(y < 0, 0, y)) / wide_scale.value;
         const V careful_log_ratio = wide_log(careful_ratio);
         const auto careful_is_flat = (k < 0.5) | overflows(abs(careful_log_ratio));
         const V careful_exponent =
@@ -93,7 +93,8 @@ struct weibull_tail : Family</*parameters=*/3> {
         k_gradient =
             select(far_apart_of_least,
                    narrow(far.log_slope * careful_log_hazard * wide_concentration.log_slope), k_gradient);
-        y_gradient = select(far_apart_of_least, select(is_upper & (y == 0), at_zero, narrow(pull / wide(y))),
+        y_gradient = select(far_apart_of_least,
+                            select(y < 0, 0, select(is_upper & (y == 0), at_zero, narrow(pull / wide(y)))),
                             y_gradient);
       }
     }

@@ -59,12 +59,8 @@ def _composer(like: Tensor) -> definitions.Composer:
 
 
 def _by_formula(distribution: FusedDistribution, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:
-    """A bound below the support is no error here: a mixture's other components may reach it."""
-    domain, side = FAMILIES[distribution.family].domains.get("target"), 2 * is_upper.to(y.dtype) - 1
-    is_below = asked & (y < (-math.inf if domain is None else domain.low))
-    inside = torch.where(is_below, 1, y)
-    losses = _composer(y).tails(distribution.family, _own(distribution, y), side, inside, asked)
-    return -_at_the_ends(-losses, is_upper, is_below)
+    side = 2 * is_upper.to(y.dtype) - 1
+    return _composer(y).tails(distribution.family, _own(distribution, y), side, y, asked)
 
 
 def _through_affine(wrapper: Affine, is_upper: Tensor, y: Tensor, asked: Tensor) -> Tensor:

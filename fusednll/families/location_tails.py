@@ -3,6 +3,7 @@
 Each is -log P(Y >= y) where `side` is 1, and -log P(Y <= y) where it is -1.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -48,9 +49,9 @@ def normal_var_tail(loc: Parameter, var: Parameter, side: Parameter, y: Value) -
     return _tail(_NORMAL, loc, var, side.value, y, is_variance=True)
 
 
-@family({"scale": NON_NEGATIVE, "target": NON_NEGATIVE}, is_part=True)
+@family({"scale": NON_NEGATIVE}, is_part=True)
 def log_normal_tail(loc: Parameter, scale: Parameter, side: Parameter, y: Value) -> Terms:
-    """-log P(Z <= side (loc - log y) / scale), for a standard normal Z."""
+    """-log P(Z <= side (loc - log y) / scale), for a standard normal Z. A y below 0 counts as 0."""
     return _tail(_NORMAL, loc, scale, side.value, y, of_log=True)
 
 
@@ -77,14 +78,15 @@ def _tail(
     spread_gradient = tail.slope * spread.log_slope * (0.5 * z if is_variance else z)
     # The most that tail.slope is multiplied by. While that is in range, tail.slope may underflow unnoticed.
     lever = (abs(z) + 1) * spread.inverse
-    y_gradient = pull
+    y_gradient, far_bound = pull, bound
     if of_log:
         inverse_y = 1 / y
         y_gradient, lever = pull * inverse_y, lever * at_least(inverse_y, 1) + inverse_y
+        far_bound = select(y < 0, -math.inf, bound)
 
     loss, loc_gradient, spread_gradient, y_gradient = rarely(
         overflows(lever + spread.value),
-        _out_of_range(standard, loc, spread, side, bound, is_variance, wide(y) if of_log else None),
+        _out_of_range(standard, loc, spread, side, far_bound, is_variance, wide(y) if of_log else None),
         (-tail.value, -pull * loc.slope, spread_gradient, y_gradient),
     )
     return Terms(loss, (loc_gradient, spread_gradient, 0, y_gradient))

@@ -8,10 +8,8 @@ from fusednll.formulas.mathematics.logarithms import expm1
 from fusednll.formulas.mathematics.ranges import far_apart, overflows
 from fusednll.formulas.mathematics.wide import ONE, narrow, select_wide, wide, wide_exp, wide_log
 
-DOMAINS = dict.fromkeys(("scale", "concentration", "target"), NON_NEGATIVE)
 
-
-@family(DOMAINS)
+@family(dict.fromkeys(("scale", "concentration", "target"), NON_NEGATIVE))
 def weibull(scale: Parameter, concentration: Parameter, y: Value) -> Terms:
     """H - log H + log(y / k), with k = concentration and the cumulative hazard H = (y / scale)^k.
 

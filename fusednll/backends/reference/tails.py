@@ -56,7 +56,13 @@ def laplace_tail(call: Call, loc: Parameter, scale: Parameter, side: Parameter, 
     return _of_error(_laplace_beyond, _signed(side, y - loc.value), scale, by_root=False)
 
 
+def _from_zero(y: Tensor) -> Tensor:
+    """Below its support, a positive family's tails are those at 0."""
+    return torch.where(y < 0, 0, y)
+
+
 def log_normal_tail(call: Call, loc: Parameter, scale: Parameter, side: Parameter, y: Tensor) -> Tensor:
+    y = _from_zero(y)
     loss = normal_std_tail(call, loc, scale, side, torch.where(y == 0, 1, y).log())
     return torch.where(y == 0, torch.where(side.raw > 0, 0, math.inf), loss)
 
@@ -71,6 +77,7 @@ def _below(hazard: Tensor, log_hazard: Tensor) -> Tensor:
 
 
 def exponential_tail(call: Call, rate: Parameter, side: Parameter, y: Tensor) -> Tensor:
+    y = _from_zero(y)
     is_upper, is_certain = side.raw > 0, rate.times(y) > _VANISHES
     is_impossible = (y == 0) | (rate.wide().mantissa == 0)
     is_unused = is_upper | is_certain | is_impossible
@@ -83,6 +90,7 @@ def exponential_tail(call: Call, rate: Parameter, side: Parameter, y: Tensor) ->
 def weibull_tail(
     call: Call, scale: Parameter, concentration: Parameter, side: Parameter, y: Tensor
 ) -> Tensor:
+    y = _from_zero(y)
     is_upper, ratio = side.raw > 0, Wide.of(torch.where(y == 0, 1, y)) / scale.wide()
     rough = concentration.times(ratio.log())
     is_certain = torch.where(is_upper, rough < -_VANISHES, rough > math.log(_VANISHES))
