@@ -94,9 +94,29 @@ def test_components_that_are_vectors_or_mixtures():
     assert_close(fn.nll(nested, y[0]), y[0] + math.log(4))
 
 
-def test_a_components_nan_location_is_not_taken_for_an_impossible_target():
-    x = TWO_COMPONENTS.index_put((torch.tensor(1),), doubles(math.nan)[0])
-    assert fn.nll(mixture("exponential", x), doubles(0.5)).isnan()
+@pytest.mark.parametrize(("index", "value"), [(1, math.nan), (1, math.inf), (3, 0.0)])
+def test_a_components_bad_location_or_scale_is_not_taken_for_an_impossible_target(index, value):
+    x = TWO_COMPONENTS.index_put((torch.tensor(index),), doubles(value)[0])
+    assert fn.nll(mixture("gamma", x), doubles(0.5)).isnan()
+
+
+def test_a_target_at_the_open_end_of_one_components_support():
+    loc, logits = doubles(0.0, 1.0).requires_grad_(), doubles(0, 0)
+    base = torchs.InverseGamma(doubles(2.0), doubles(1.0))
+    actual = fn.nll(fn.Mixture(fn.Affine(base, loc), logits), doubles(1.0))
+    expected = math.log(2) - base.log_prob(1 - loc[0]).sum()
+    assert_close(with_gradient(actual, loc), with_gradient(expected, loc))
+
+
+def test_censored_components_of_which_one_starts_beyond_the_bounds():
+    def log_probability(x, y):
+        low, inside, high = (average("exponential", each, x, y) for each in ("cdf", "pdf", "sf"))
+        return np.log(np.select([y <= 0.25, y >= 0.75], [low, high], inside))
+
+    def build(x):
+        return fn.Mixture(fn.Censored(MOVED["exponential"][0](x[:2], x[2:4]), 0.25, 0.75), x[4:])
+
+    assert_is_scipys(build, log_probability, TWO_COMPONENTS, doubles(0.25, 0.5, 0.75))
 
 
 @pytest.mark.parametrize(("dim", "rank"), [(1, 1), (0, 1), (0, 2)])

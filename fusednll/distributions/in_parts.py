@@ -19,7 +19,7 @@ from fusednll.distributions.from_torch import as_fused
 from fusednll.distributions.fusion import Fusion, Report
 from fusednll.distributions.mixture import Mixture
 from fusednll.distributions.predictive import parameter_dtype
-from fusednll.distributions.stand_ins import declared
+from fusednll.distributions.stand_ins import declared, has_bounds
 from fusednll.distributions.tails import tail_losses
 from fusednll.distributions.total import computed
 from fusednll.distributions.wrappers import Affine, Wrapper, ZeroInflated, has_atoms
@@ -128,7 +128,7 @@ def _mixture(wrapper: Mixture, target: Tensor, kept: Tensor | None, constant: st
 
 
 def _outside_support(distribution: Distribution, y: Tensor, is_moved: bool = False) -> Tensor | None:
-    """None unless its bounds may differ between its elements. NaN is never outside."""
+    """None unless its bounds may differ between its elements. A bad target or bound is never outside."""
     if type(distribution) is Independent:
         is_outside, rank = _outside_support(distribution.base_dist, y), distribution.reinterpreted_batch_ndims
         return is_outside if is_outside is None or not rank else is_outside.flatten(-rank).any(-1)
@@ -137,10 +137,15 @@ def _outside_support(distribution: Distribution, y: Tensor, is_moved: bool = Fal
         support = declared(distribution, "support")
         low, high = getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
         may_differ = is_moved or isinstance(low, Tensor) or isinstance(high, Tensor)
-        return (y < low) | (y > high) if may_differ and not distribution.event_shape else None
+        if not may_differ or distribution.event_shape:
+            return None
+        if fused is None and support is not None and has_bounds(support):  # It may refuse an open end.
+            return ((y <= low) | (y >= high)) & ~support.check(y)
+        return (y < low) | (y > high)
     own = [x.value for x in _parameters(fused, y)[0]]
     if isinstance(fused, Affine):
-        return _outside_support(fused.base, (y - own[0]) / own[1], is_moved=True)
+        z = (y - own[0]) / own[1]
+        return _outside_support(fused.base, z.nan_to_num(math.nan, math.nan, math.nan), is_moved=True)
     is_outside = _outside_support(fused.base, _with_batch(fused.target_for_base(y), fused.base), is_moved)
     if is_outside is None:
         return None
