@@ -52,6 +52,13 @@ class ResultWriter {
     if (held_ == kTile) flush();
   }
 
+  void push(const T* sums, int count) {
+    if (held_ + count >= kTile) flush();
+    const double scale = output_->scale;
+    for (int i = 0; i < count; ++i) tile_.values[held_ + i] = sums[i] * scale;
+    held_ += count;
+  }
+
   void flush() {
     if (held_) write_tile(tile_.values, next_, held_, output_->view);
     next_ += held_, held_ = 0;
@@ -89,7 +96,13 @@ class BlockSum {
   void add(const T* values, int count) {
     if (kind_ == Sum::kTotal) return add_run(values, count);
     const int64_t period = kind_ == Sum::kPerRow ? width_ : period_;
+    const bool has_short_rows =
+        kind_ == Sum::kPerRow && width_ > 1 && width_ <= kLongestShort && !is_maximum_ && !partials_;
     for (int done = 0; done < count;) {
+      if (has_short_rows && position_ == 0 && count - done >= width_) {
+        done += add_short_rows(values + done, (count - done) / width_);
+        continue;
+      }
       const int length = smaller(period - position_, count - done);
       if (kind_ == Sum::kPerRow) {
         add_run(values + done, length);
@@ -120,6 +133,25 @@ class BlockSum {
   }
 
  private:
+  static constexpr int kLongestShort = 8;
+
+  // Many rows side by side, since folding a vector for each would take longer than the formula. Returns how
+  // many values that was.
+  template <int kLength = 2>
+  int add_short_rows(const T* values, int rows) {
+    if constexpr (kLength < kLongestShort) {
+      if (width_ > kLength) return add_short_rows<kLength + 1>(values, rows);
+    }
+    T sums[kTile / kLength];
+    for (int row = 0; row < rows; ++row) {
+      T sum = 0;
+      for (int i = 0; i < kLength; ++i) sum += values[row * kLength + i];
+      sums[row] = sum;
+    }
+    writer_.push(sums, rows);
+    return rows * kLength;
+  }
+
   double of_nothing() const { return is_maximum_ ? -INFINITY : 0; }
 
   FUSEDNLL_INLINE void add_run(const T* values, int count) {
