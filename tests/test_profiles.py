@@ -72,3 +72,17 @@ def test_an_infinite_raw_value_spoils_only_its_row(backend, link):
     head[0, 2], head[1, 2] = math.inf, -math.inf
     loss = fn.nll(fn.PoissonMultinomial(link(head)), torch.zeros_like(head), reduction="none")
     assert loss.isfinite().tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("level", [1e-37, 1e-25, 1e30, 1e37])
+def test_extreme_rates_keep_the_bound(backend, level):
+    rate = (torch.rand(50, 3, device=backend.device) + 0.01) * level
+    y = torch.poisson(torch.full_like(rate, 20))
+
+    def loss(total_weight):
+        return fn.nll(fn.PoissonMultinomial(rate, -1, total_weight), y, reduction="none").double()
+
+    exact = -profile(rate.double(), y.double(), -1, 0)
+    mean = rate.double() / rate.double().sum(-1, keepdim=True) * y.sum(-1, keepdim=True)
+    assert ((loss(0) - exact).abs() <= 4 * EPS * (1 + exact + (mean - y).abs().sum(-1))).all()
+    torch.testing.assert_close(loss(1), -profile(rate.double(), y.double(), -1, 1), rtol=4 * EPS, atol=0)

@@ -87,15 +87,24 @@ struct profile : Family</*parameters=*/9> {
         log_of_share = log(share);
       }
       if (FUSEDNLL_RARELY(detours.take(is_extreme))) {
-        share = bin_rate.value * inverse_total.raw;
-        const auto is_in_range = (bin_rate.value >= V::kTiny) & (share >= V::kTiny);
+        // rate / exp(shift). A link's value may have left the range, and then its logarithm stands in.
+        const V scaled = times_exp(rate.value, -shift.raw);
+        V select_of_by_logs{};
+        if (rate.is_linked) {
+          const V by_logs = exp(rate.log() - shift.raw);
+          select_of_by_logs = select(out_of_range(rate.value), by_logs, scaled);
+        } else {
+          select_of_by_logs = scaled;
+        }
+        const V careful_share = select_of_by_logs / shifted_total.raw;
+        const auto is_in_range = careful_share >= V::kTiny * at_least(reciprocal(shifted_total.raw), 1);
         // A rate of 0 has no share, even if all the others are 0 too.
         const V by_logs =
             select(rate.log() == -INFINITY, -INFINITY, rate.log() - shift.raw - log(shifted_total.raw));
-        const V log_share = select(is_in_range, log(share), by_logs);
+        const V log_share = select(is_in_range, log(careful_share), by_logs);
         const V log_mean = log_share + log(count.raw);
         const V mean_by_logs = select(by_logs > -80, count.raw * exp(by_logs), exp(log_mean));
-        const V careful_mean = select(is_in_range, count.raw * share, mean_by_logs);
+        const V careful_mean = select(is_in_range, count.raw * careful_share, mean_by_logs);
         V exact{};
         if (formula.constant == Constant::kExact) {
           // Stirling's series at n = y + 1 and q = mean / n turns the Poisson loss into

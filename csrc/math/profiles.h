@@ -1,8 +1,8 @@
 // Written by tools/write_headers.py from fusednll/formulas/mathematics/profiles.py. Edit that, not this.
 //
-// The costly parts of PoissonMultinomial, for the ordinary values that its usual steps are given.
+// The parts of PoissonMultinomial that its steps share.
 //
-// csrc/cuda/profiles.cuh has shorter forms of both for a GPU's float32.
+// csrc/cuda/profiles.cuh has shorter forms of the two for ordinary values, for a GPU's float32.
 #pragma once
 
 #include "math/elementary.h"
@@ -23,6 +23,13 @@ struct OrdinaryRate {
 template <class V>
 FUSEDNLL_INLINE OrdinaryRate<V> ordinary_rate(V raw, V value, V slope, Linking<V> link) {
   return OrdinaryRate<V>{value, slope, reciprocal(value)};
+}
+
+// x exp(exponent), where that fits though exp(exponent) may not. Adding logarithms would lose digits.
+template <class V>
+FUSEDNLL_INLINE V times_exp(V x, V exponent) {
+  const V root = exp(0.5 * exponent);
+  return x * root * root;
 }
 
 // mean - y log(mean) + lgamma(y + 1), where mean / (y + 1) is a normal number or y is 0.

@@ -234,12 +234,20 @@ struct shifted_rate : Stage</*inputs=*/2, /*outputs=*/1> {
                                                   Memo<typename V::Scalar> memo = {}) {
     const auto rate = link_parameter<Stage>(formula, 0, inputs[0], memo);
     const V shift = inputs[1];
-    const V value = ordinary_rate(rate.raw, rate.value, rate.slope, rate.link).value;
-    V value_2 = value;
+    V field_2 = ordinary_rate(rate.raw, rate.value, rate.slope, rate.link).value;
     if (FUSEDNLL_RARELY(detours.take(shift != 0))) {
-      value_2 = select(shift != 0, exp(rate.log() - shift), value_2);
+      // rate / exp(shift). A link's value may have left the range, and then its logarithm stands in.
+      const V scaled = times_exp(rate.value, -shift);
+      V select_of_by_logs{};
+      if (rate.is_linked) {
+        const V by_logs = exp(rate.log() - shift);
+        select_of_by_logs = select(out_of_range(rate.value), by_logs, scaled);
+      } else {
+        select_of_by_logs = scaled;
+      }
+      field_2 = select(shift != 0, select_of_by_logs, field_2);
     }
-    return {value_2};
+    return {field_2};
   }
 };
 
@@ -275,10 +283,9 @@ struct profile_totals : Stage</*inputs=*/4, /*outputs=*/6> {
       inverse_total = reciprocal(shifted_total);
     }
     if (FUSEDNLL_RARELY(detours.take(is_shifted))) {
-      log_total = shift + log(shifted_total);
-      total = select(is_shifted, exp(log_total), total);
+      total = select(is_shifted, times_exp(shifted_total, shift), total);
       inverse_total = select(is_shifted, NAN, inverse_total);
-      ratio = select(is_shifted, exp(log(count) - log_total), ratio);
+      ratio = select(is_shifted, times_exp(count / shifted_total, -shift), ratio);
     }
     V exposure{}, least_rate{}, pull{};
     if (formula.wants(Output::kLeastRate) || formula.wants(Output::kExposure) ||

@@ -4,9 +4,22 @@ import math
 
 from fusednll.families.declaration import NON_NEGATIVE, family
 from fusednll.families.poisson import Stirling
-from fusednll.formulas import TINY, Constant, Parameter, Terms, Value, branch, exp, fma, log, rarely, select
-from fusednll.formulas.mathematics.profiles import ordinary_poisson_loss, ordinary_rate
-from fusednll.formulas.mathematics.ranges import xmul
+from fusednll.formulas import (
+    TINY,
+    Constant,
+    Parameter,
+    Terms,
+    Value,
+    at_least,
+    branch,
+    exp,
+    fma,
+    log,
+    rarely,
+    select,
+)
+from fusednll.formulas.mathematics.profiles import ordinary_poisson_loss, ordinary_rate, times_exp
+from fusednll.formulas.mathematics.ranges import out_of_range, xmul
 from fusednll.formulas.mathematics.stirling import log_factorial_slope
 from fusednll.formulas.operations import INTEGER_STEP, nearest_integer, quick_log
 
@@ -24,6 +37,13 @@ def class_index(room: Parameter, y: Value) -> Terms:
     is_whole = (y >= INTEGER_STEP / 2) | (nearest_integer(y) == y)
     validity = select(is_whole, 1, math.nan)
     return Terms(validity, (validity, 0))
+
+
+def shifted(rate: Parameter, shift: Value) -> Value:
+    """rate / exp(shift). A link's value may have left the range, and then its logarithm stands in."""
+    scaled = times_exp(rate.value, -shift)
+    by_logs = exp(rate.log - shift)
+    return branch(rate.is_linked, select(out_of_range(rate.value), by_logs, scaled), scaled)
 
 
 @family(
@@ -58,13 +78,14 @@ def profile(
         bin_rate.slope * fma(-y, bin_rate.inverse, pull.raw),
     )
 
-    is_in_range = (bin_rate.value >= TINY) & (share >= TINY)
+    careful_share = shifted(rate, shift.raw) / shifted_total.raw
+    is_in_range = careful_share >= TINY * at_least(1 / shifted_total.raw, 1)
     # A rate of 0 has no share, even if all the others are 0 too.
     by_logs = select(rate.log == -math.inf, -math.inf, (rate.log - shift.raw) - log(shifted_total.raw))
-    log_share = select(is_in_range, log(share), by_logs)
+    log_share = select(is_in_range, log(careful_share), by_logs)
     log_mean = log_share + log(count.raw)
     mean_by_logs = select(by_logs > -80, count.raw * exp(by_logs), exp(log_mean))
-    careful_mean = select(is_in_range, count.raw * share, mean_by_logs)
+    careful_mean = select(is_in_range, count.raw * careful_share, mean_by_logs)
     series = Stirling(y, is_exact=True)
     exact = select(y == 0, careful_mean, series.loss(series.fit_by_ratio(careful_mean, log_mean)[1]))
     careful_loss = fma(rate.raw, 0, branch(constant.is_exact, exact, -xmul(y, log_share)))

@@ -1,13 +1,13 @@
-"""The costly parts of PoissonMultinomial, for the ordinary values that its usual steps are given.
+"""The parts of PoissonMultinomial that its steps share.
 
-csrc/cuda/profiles.cuh has shorter forms of both for a GPU's float32.
+csrc/cuda/profiles.cuh has shorter forms of the two for ordinary values, for a GPU's float32.
 """
 
 from fusednll.formulas.expression import Record, Value
 from fusednll.formulas.functions import function
 from fusednll.formulas.mathematics.links import Linking
 from fusednll.formulas.mathematics.stirling import stirling_remainder
-from fusednll.formulas.operations import LOG_2PI, fma, log, select
+from fusednll.formulas.operations import LOG_2PI, exp, fma, log, select
 
 
 class OrdinaryRate(Record):
@@ -22,6 +22,13 @@ class OrdinaryRate(Record):
 def ordinary_rate(raw: Value, value: Value, slope: Value, link: Linking) -> OrdinaryRate:
     """For a caller to whom a subnormal number is as good as 0."""
     return OrdinaryRate(value, slope, 1 / value)
+
+
+@function()
+def times_exp(x: Value, exponent: Value) -> Value:
+    """x exp(exponent), where that fits though exp(exponent) may not. Adding logarithms would lose digits."""
+    root = exp(0.5 * exponent)
+    return x * root * root
 
 
 @function()

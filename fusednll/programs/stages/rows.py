@@ -2,8 +2,9 @@
 
 import math
 
-from fusednll.formulas import HUGE, Parameter, Value, at_least, exp, log, rarely, select
-from fusednll.formulas.mathematics.profiles import ordinary_rate
+from fusednll.families.rows import shifted
+from fusednll.formulas import HUGE, Parameter, Value, at_least, log, rarely, select
+from fusednll.formulas.mathematics.profiles import ordinary_rate, times_exp
 from fusednll.formulas.mathematics.ranges import out_of_range, xmul
 from fusednll.formulas.operations import quick_exp
 from fusednll.formulas.stages import stage
@@ -113,8 +114,7 @@ def rate_shift(peak: Parameter) -> Value:
 @stage("shifted")
 def shifted_rate(rate: Parameter, shift: Value) -> Value:
     """rate / exp(shift)"""
-    value = _value_of(rate)
-    return rarely(shift != 0, exp(rate.log - shift), value)
+    return rarely(shift != 0, shifted(rate, shift), _value_of(rate))
 
 
 @stage("total", "log_total", "least_rate", "inverse_total", "exposure", "pull")
@@ -130,7 +130,7 @@ def profile_totals(
     is_shifted = shift != 0
     total, inverse_total, ratio = rarely(
         is_shifted,
-        (exp(log_total), math.nan, exp(log(count) - log_total)),
+        (times_exp(shifted_total, shift), math.nan, times_exp(count / shifted_total, -shift)),
         (shifted_total, 1 / shifted_total, count / shifted_total),
     )
     exposure = select(count == 0, 0, ratio)
