@@ -1,12 +1,13 @@
 """`nll`: link, likelihood, mask, weight and reduction in one kernel."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 from torch.distributions import Distribution
 
 from fusednll.backends.errors import DomainError
+from fusednll.distributions.base import Likelihood
 from fusednll.distributions.categorical import Categorical
 from fusednll.distributions.classes import class_loss
 from fusednll.distributions.dropped import loss_shape
@@ -50,14 +51,15 @@ def nll(
     """
     # The constructor is a Python function, whose call and whose guards show in a small loss's time.
     options = tuple.__new__(Options, (ignore_nan, dim, reduction, constant, beta, group, False))
-    if isinstance(distribution, Distribution):
-        fused = fused_form(distribution)
-        if isinstance(fused, str):
-            return unfused_loss(distribution, dense(target), dense(mask), dense(weight), options)
-        try:
+    try:
+        if isinstance(distribution, Likelihood) and distribution.keeps_log_prob():  # Likewise a short cut.
+            return distribution.compute_loss(target, mask, weight, options)
+        if isinstance(distribution, Distribution) and not isinstance(fused := fused_form(distribution), str):
             return _fused_loss(distribution, fused, target, mask, weight, options)
-        except DomainError as error:
-            raise error.renamed(users_name(distribution, error.argument)) from None
+    except DomainError as error:
+        raise error.renamed(users_name(cast(Distribution, distribution), error.argument)) from None
+    if isinstance(distribution, Distribution):
+        return unfused_loss(distribution, dense(target), dense(mask), dense(weight), options)
     joint = require_joint(distribution)
     shared = {"ignore_nan": ignore_nan, "dim": dim, "reduction": reduction, "constant": constant}
     return _total(nll_by_output(joint, target, mask, weight, **shared, beta=beta, group=group))

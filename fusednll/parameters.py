@@ -1,8 +1,8 @@
 """What a distribution's parameter can be besides a tensor or a number: a link, or a part of a packed head."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from typing import Any, ClassVar, TypeAlias
 
 from torch import Tensor
@@ -32,7 +32,7 @@ class Link(NotATensor):
         if type(raw) is not Part and not isinstance(raw, Tensor):
             require_tensor(raw, f"{type(self).__name__}'s raw value")
         self.raw, self.floor = raw, floor if type(floor) is float else as_number(floor, "floor")
-        if not 0 <= self.floor < math.inf:
+        if not 0 <= self.floor < inf:
             raise ValueError(f"floor must be finite and non-negative, not {floor}")
 
     def advice(self) -> str:

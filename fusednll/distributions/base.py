@@ -112,6 +112,12 @@ class Likelihood(Container, Predictive, only_a_base=True):
         """Fused. Unlike `nll`, it broadcasts freely: (N, 1) against (K,) is what a mixture asks for."""
         return self.compute_loss(value, None, None, _LOG_PROB)
 
+    _fused_log_prob = log_prob
+
+    def keeps_log_prob(self) -> bool:
+        """False if a subclass or a patch has replaced it. Otherwise this is its own `fused_form`."""
+        return type(self).log_prob is type(self)._fused_log_prob and "log_prob" not in self.__dict__
+
     def _described_parameters(self) -> list[str]:
         dims = dict(self._softmaxes)
         described = enumerate(zip(self._names(), self.raws, self.links, self.floors, strict=True))

@@ -106,7 +106,7 @@ class Part(NotATensor):
 
 def chunk(head: Tensor, chunks: int, dim: int = -1) -> tuple[Part, ...]:
     """Like `head.chunk(chunks, dim)`, but a loss on every part writes `head`'s gradient in one piece."""
-    return _parts(head, dim, operator.index(chunks))
+    return _parts(head, dim, chunks if type(chunks) is int else operator.index(chunks))
 
 
 def unbind(head: Tensor, dim: int = -1) -> tuple[Part, ...]:
@@ -115,22 +115,25 @@ def unbind(head: Tensor, dim: int = -1) -> tuple[Part, ...]:
 
 
 def _parts(tensor: Tensor, dim: int, chunks: int | None) -> tuple[Part, ...]:
-    require_tensor(tensor, "head")
+    # torch.compile guards on each function that is called, so the usual case calls few.
+    if not isinstance(tensor, Tensor):
+        require_tensor(tensor, "head")
+    is_compiled = is_dynamo_compiling()
     is_recorded = tensor.requires_grad and torch.is_grad_enabled()
-    count = _count(tensor, dim, chunks) if is_recorded and not (is_dynamo_compiling() or is_watched()) else 0
+    count = _count(tensor, dim, chunks) if is_recorded and not (is_compiled or is_watched()) else 0
     if count:
         head = Head(tensor, dim if dim < 0 else dim - tensor.ndim, chunks, count)
     else:
-        views, dim = cut(tensor, dim, chunks), operator.index(dim)
+        views, dim = cut(tensor, dim, chunks), dim if type(dim) is int else operator.index(dim)
         # Views that autograd did not record have no way back to the head, and a loss must not make one.
-        is_exposed = not is_recorded or tensor.is_nested or _has_no_packed_losses()
+        is_exposed = not is_recorded or tensor.is_nested or (not is_compiled and _has_no_packed_losses())
         head = Head(tensor, dim if dim < 0 else dim - tensor.ndim, chunks, len(views), views, is_exposed)
     return tuple([Part(head, index) for index in range(head.count)])
 
 
 def _has_no_packed_losses() -> bool:
     """torch.func takes the reference, and jit.trace compares its graph with one made under no_grad."""
-    return not is_dynamo_compiling() and (is_transformed() or is_jit_tracing())
+    return is_transformed() or is_jit_tracing()
 
 
 def _count(tensor: Tensor, dim: int, chunks: int | None) -> int:
@@ -148,6 +151,7 @@ def pack(raws: tuple[Any, ...]) -> tuple[tuple[Any, ...], Packing | None]:
 
     With parts to spare, each loss would zero-fill a whole head, where autograd joins the parts once.
     """
+    packed, packing = None, None
     for x in raws:
         if type(x) is Part and not x.head.is_exposed:
             head = x.head
@@ -155,11 +159,9 @@ def pack(raws: tuple[Any, ...]) -> tuple[tuple[Any, ...], Packing | None]:
             if len(raws) - parts.count(None) == head.count == len({*parts, None}) - 1:  # Each of them once.
                 head.bypass()
                 # As for the Options in `nll`, the constructor would show in a small loss's time.
-                return _operands(raws, head), tuple.__new__(Packing, (head.dim, head.chunks, parts))
-    return _operands(raws, None), None
-
-
-def _operands(raws: tuple[Any, ...], packed: Head | None) -> tuple[Any, ...]:
-    return tuple(
-        [x if type(x) is not Part else x.head.tensor if x.head is packed else x.as_operand() for x in raws]
-    )
+                packed, packing = head, tuple.__new__(Packing, (head.dim, head.chunks, parts))
+                break
+    found = [
+        x if type(x) is not Part else x.head.tensor if x.head is packed else x.as_operand() for x in raws
+    ]
+    return tuple(found), packing
