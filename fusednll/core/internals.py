@@ -181,8 +181,12 @@ def _has_one_order(buffer: Any) -> bool:
 
 
 def allow_in_graph(function: Callable[..., Any], revision: str) -> None:
-    """As torch.compiler's, but graphs that call it are still cached on disk, and the keys hold `revision`."""
-    torch.compiler.allow_in_graph(function)
+    """As torch.compiler's, but graphs that call it are still cached on disk, and the keys hold `revision`.
+
+    Torch's own would also make an error of any failure of the backend that Dynamo otherwise works around.
+    """
+    rules = _find("torch._dynamo.trace_rules:get_torch_obj_rule_map")()
+    rules[function] = _find("torch._dynamo.variables:TorchInGraphFunctionVariable")
     config, name = _find("torch._inductor:config"), f"{function.__module__}.{function.__name__}"
     # A new dict, since the keys would miss a change in place.
     config.unsafe_marked_cacheable_functions = {**config.unsafe_marked_cacheable_functions, name: revision}
@@ -254,10 +258,8 @@ def assume_constant_result(function: _Function) -> _Function:
 def set_flag(owner: object, name: str) -> None:
     """Also inside a compiled checkpoint, which refuses side effects that a repeat would spoil."""
     if is_dynamo_compiling():
-        torch._dynamo.utils._disable_side_effect_safety_checks_for_current_subtracer(_set, owner, name)
+        from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_subtracer as unchecked
+
+        unchecked(lambda: setattr(owner, name, True))
     else:
         setattr(owner, name, True)
-
-
-def _set(owner: object, name: str) -> None:
-    setattr(owner, name, True)

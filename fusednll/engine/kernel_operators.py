@@ -60,6 +60,14 @@ def _empty_gradients(
     return [torch.empty_like(x) for x in itertools.compress(tensors, needed)]
 
 
+def _empty_loss_and_ticket(tensors: list[Tensor], text: str, needed: list[bool]) -> tuple[Tensor, Tensor]:
+    """The ticket claims an input's storage, and has no elements to tell otherwise.
+
+    With its own it would be a donated buffer, and torch refuses `retain_graph=True` to a graph that has one.
+    """
+    return _empty_loss(tensors, text), tensors[0].as_strided((0,), (1,), 0).view(torch.uint8)
+
+
 def _with_blank_ticket(
     forward: Callable[[list[Tensor], str], Tensor],
 ) -> Callable[..., tuple[Tensor, Tensor]]:
@@ -187,7 +195,7 @@ _register(
     transformed=_with_blank_ticket(_reference_forward),
     differentiable=_differentiable_one_pass,
     kernel=_one_pass,
-    fake=_with_blank_ticket(_empty_loss),
+    fake=_empty_loss_and_ticket,
 )
 _register(
     nll_backward,

@@ -49,6 +49,8 @@ def _run(name: str, backend: str, operands: tuple[Any, ...], options: dict[str, 
     # Only traced code can keep a number symbolic, or see through a tensor subclass.
     if any(isinstance(x, torch.SymFloat | torch.SymInt) or has_own_dispatch(x) for x in operands):
         return None
+    if _holds_tensor(tuple(options.values())):  # As NumPy's scalars become. Its value takes a graph break.
+        return None
     with selection.backend(backend) if backend else contextlib.nullcontext():
         try:
             return _LOSSES[name](*operands, **{key: _specialised(x) for key, x in options.items()})
@@ -56,6 +58,10 @@ def _run(name: str, backend: str, operands: tuple[Any, ...], options: dict[str, 
             if not any(isinstance(x, Tensor) and internals.is_fake(x) for x in operands):
                 raise
             return None  # From here, the error would reach the user as one of the compiler's.
+
+
+def _holds_tensor(option: Any) -> bool:
+    return any(map(_holds_tensor, option)) if isinstance(option, tuple | list) else isinstance(option, Tensor)
 
 
 def _specialised(option: Any) -> Any:

@@ -3,6 +3,7 @@
 from functools import partial
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from torch._dynamo.backends.common import aot_autograd
@@ -187,6 +188,29 @@ def test_a_bad_argument_raises_what_it_does_eagerly(loss, error, match):
         compiled(loss, fullgraph=False)(*GAUSSIAN.inputs(DEVICE))
 
 
+@pytest.mark.parametrize(
+    "option", [{"dim": np.int64(1)}, {"ignore_nan": np.True_}], ids=["dim", "ignore_nan"]
+)
+def test_an_option_that_is_a_numpy_scalar(option):
+    """With `dim` the backend fails, and Dynamo must still be free to break the graph instead."""
+
+    def loss(x, var, y):
+        return fn.nll(fn.Normal(x, var=var), y, **option).sum()
+
+    inputs = GAUSSIAN.inputs(DEVICE)
+    assert_same_bits(outcome(compiled(loss, fullgraph=False), inputs), outcome(loss, inputs))
+
+
+def test_a_log_prob_that_is_replaced_after_compiling():
+    def loss(x, var, y):
+        return fn.nll(fn.Normal(x, var=var), y)
+
+    function, (x, var, y) = compiled(loss, backend="eager", fullgraph=False), GAUSSIAN.inputs(DEVICE)
+    function(x, var, y)
+    with mock.patch.object(fn.Normal, "log_prob", lambda self, value: -value):
+        assert_close(function(x, var, y), y.mean())
+
+
 @pytest.mark.parametrize("case", [GAUSSIAN, MASKED], ids=str)
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_the_checks_of_arguments_leave_no_guards(case, dynamic):
@@ -200,7 +224,7 @@ def test_the_checks_of_arguments_leave_no_guards(case, dynamic):
     inputs = case.inputs(DEVICE)
     assert_same_bits(outcome(loss, inputs), outcome(case.fused, inputs))
     assert [name for name in names if "opaque" in name]
-    assert not [name for name in names if "require_reduction" in name or "FAMILIES" in name]
+    assert not [name for name in names if any(x in name for x in ("require_", "FAMILIES", "READERS"))]
 
 
 def test_a_backend_that_is_chosen_inside_the_graph():

@@ -88,6 +88,18 @@ def test_a_second_backward_gets_new_gradients():
     assert fates == [HIT, TWO_PASSES]
 
 
+@pytest.mark.parametrize(("backend", "dynamic"), [("aot_eager", True), ("inductor", False)])
+def test_the_ticket_does_not_rule_out_retaining_the_graph(backend, dynamic):
+    _native.forget()
+    function, inputs = compiled(GAUSSIAN.fused, backend=backend, dynamic=dynamic), GAUSSIAN.inputs(DEVICE)
+    expected = outcome(function, inputs)[1:]  # Backward is now compiled, for a graph that is used once.
+    loss = function(*inputs)
+    with early_gradients() as fates:
+        for _ in range(2):
+            assert_same_bits(gradients(loss, inputs, retain_graph=True), expected)
+    assert fates == [HIT, TWO_PASSES]
+
+
 def test_each_forward_has_its_own_gradients_and_drops_them_with_its_graph():
     _native.forget()
     function, batches = compiled(GAUSSIAN.fused), [GAUSSIAN.inputs(DEVICE) for _ in range(3)]
