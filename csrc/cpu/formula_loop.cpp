@@ -70,6 +70,14 @@ TileResult unweighted_tile(const Evaluation& evaluation, const TileStreams& stre
                                                    plain_tile<F, /*kHasTerms=*/false>);
 }
 
+// Evaluation wants no gradients, and what is left of a formula is too short to hide the tests for them.
+template <class F>
+TileResult loss_tile(const Evaluation& evaluation, const TileStreams& streams, int count) {
+  Formula formula = made_plain<F>(evaluation.formula);
+  formula.outputs = 1 << kLoss;
+  return fast_tile<F, float, /*kHasTerms=*/true>(evaluation, streams, count, formula, streams);
+}
+
 // For the gradients of all of a drop-in's parameters, or of none.
 template <class F, Stream::Kind kKind, Constant kConstant, uint32_t kOutputs>
 TileResult drop_in_tile(const Evaluation& evaluation, const TileStreams& streams, int count) {
@@ -137,6 +145,7 @@ void specialise(const Formula& formula, FormulaLoops<float>& loops) {
     loops.plain = is_same_kind(formula, made_unweighted<F>(formula)) ? unweighted_tile<F>
                                                                      : plain_tile<F, /*kHasTerms=*/false>;
     loops.with_terms = plain_tile<F, /*kHasTerms=*/true>;
+    if (!formula.wants_gradients()) loops.plain = loops.with_terms = loss_tile<F>;
   }
   if constexpr (F::kIsCheapAtZero) {
     if (!formula.wants_gradient(F::kParameters) && formula.constant == Constant::kExact)
