@@ -260,7 +260,7 @@ py::object has_suspect_losses(Objects arguments) {
         for (int64_t i = 0; i < count; ++i) found |= is_large(i);
         if (!std::exchange(found, 0)) return 0;
       }
-      for (int64_t i = 0; i < count; ++i) found |= is_large(i * strides[0]) & !kept[i * strides[1]];
+      for (int64_t i = 0; i < count; ++i) found |= int(is_large(i * strides[0])) & !kept[i * strides[1]];
       return found;
     });
   });
