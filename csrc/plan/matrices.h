@@ -15,6 +15,7 @@ inline int64_t divide_up(int64_t a, int64_t b) { return (a - 1) / b + 1; }
 inline int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 inline int log2_up(int64_t a) { return a <= 1 ? 0 : 64 - __builtin_clzll(a - 1); }
 inline int64_t power_of_two_below(int64_t a) { return a <= 1 ? 1 : int64_t(1) << (63 - __builtin_clzll(a)); }
+inline int64_t power_of_two_above(int64_t a) { return int64_t(1) << log2_up(a); }
 
 // The elements as one launch sees them.
 struct Matrix {

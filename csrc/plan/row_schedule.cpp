@@ -16,8 +16,6 @@ constexpr int64_t kLargestOfFew = 1 << 16, kSeveralBatches = 4;
 constexpr int64_t kLongestTurned = 256, kNarrowestTurned = 16, kWidest = 256, kMostGroups = 16;
 constexpr int64_t kShortestPiece = 8;  // Of rows that lie side by side in memory.
 
-int64_t power_of_two_above(int64_t n) { return int64_t(1) << log2_up(n); }
-
 }  // namespace
 
 RowSchedule::RowSchedule(const Problem& problem, Tiling tiling)
@@ -64,7 +62,7 @@ bool RowSchedule::choose_batches() {
 }
 
 Grid RowSchedule::cut() const {
-  int64_t blocks = std::clamp<int64_t>(problem_.elements / tiling_.grain, 1, tiling_.max_blocks);
+  int64_t blocks = wanted_blocks(problem_, tiling_);
   if (column_sums_) {
     // Each block keeps a sum for each column. Long rows get a few blocks whatever that takes, or threads
     // would be idle.

@@ -7,7 +7,7 @@ namespace fusednll {
 namespace {
 
 uint64_t reciprocal(int64_t size) {
-  return (static_cast<unsigned __int128>((int64_t(1) << log2_up(size)) - size) << 64) / size + 1;
+  return (static_cast<unsigned __int128>(power_of_two_above(size) - size) << 64) / size + 1;
 }
 
 // The dimension along which a source that is transposed against the elements' order is contiguous, or 0.
@@ -38,6 +38,12 @@ Dims inside(const Problem& problem, Dims dim) {
   for (int position = 0; 1u << problem.order[position] != dim; ++position)
     dims |= 1u << problem.order[position];
   return dims & problem.spanned;
+}
+
+// A power of two, so that the usual numbers of threads get equal shares. A program's elements take longer.
+int64_t wanted_blocks(const Problem& problem, const Tiling& tiling) {
+  const int64_t grain = problem.program ? tiling.grain / 2 : tiling.grain;
+  return power_of_two_above(std::clamp<int64_t>(problem.elements / grain, 1, tiling.max_blocks));
 }
 
 void make_view(const Problem& problem, const Strided& operand, std::initializer_list<Dims> groups,
@@ -78,7 +84,7 @@ Schedule::Schedule(const Problem& problem, const Outputs& outputs, Tiling tiling
 Grid Schedule::cut(const Matrix& matrix) const {
   Grid grid{matrix.rows, matrix.columns};
   const int64_t tile_rows = std::max<int64_t>(tiling_.tile >> log2_up(grid.columns), 1);
-  const int64_t blocks = std::clamp<int64_t>(problem_.elements / tiling_.grain, 1, tiling_.max_blocks);
+  const int64_t blocks = wanted_blocks(problem_, tiling_);
   const int64_t share = divide_up(problem_.elements, blocks);
 
   const bool in_strips =

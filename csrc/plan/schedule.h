@@ -8,6 +8,9 @@ namespace fusednll {
 // The dimensions that come before `dim` in memory order.
 Dims inside(const Problem& problem, Dims dim);
 
+// How many blocks the work should be cut into, unless its sums forbid that.
+int64_t wanted_blocks(const Problem& problem, const Tiling& tiling);
+
 // Numbers the operand's elements by each group of dimensions in turn, innermost first.
 void make_view(const Problem& problem, const Strided& operand, std::initializer_list<Dims> groups,
                View& view);
