@@ -24,7 +24,7 @@ TIGHTEST = (
     "poisson softplus, gaps",
     "categorical, pixels (2, 150",
     "poisson multinomial exact, tracks first (1024,",
-    "poisson multinomial exact, tracks last",
+    "poisson multinomial exact, tracks last (1,",
 )
 CASES = {
     name: case

@@ -163,6 +163,12 @@ def test_rows_that_need_care_among_rows_that_do_not(cuda, shape, along):
     assert_near([found[0] / expected[0], found[1]], [torch.ones_like(expected[0]), expected[1]])
 
 
+def test_an_odd_number_of_tracks_last(cuda):
+    h, y = real(cuda, 1, 515, 531), counts(cuda, 1, 515, 531)
+    h[0, 7, 30] = -150  # The short strip before its own reads this too, and must write nothing of it.
+    assert_matches_reference(profile(1, fn.Softplus, reduction="sum"), h, y)
+
+
 @pytest.mark.parametrize(("rows", "classes"), [(40, 7), (3, 2100), (2, 9000)])
 def test_a_bad_row_spoils_only_itself(cuda, rows, classes):
     logits, y = real(cuda, rows, classes), counts(cuda, rows)

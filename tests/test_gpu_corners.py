@@ -11,7 +11,7 @@ import torch
 
 import fusednll as fn
 from tests.support.backends import KERNELS
-from tests.support.compare import loss_and_gradients, on_reference
+from tests.support.compare import assert_same_bits, loss_and_gradients, on_reference
 from tests.support.interpreter import interpreted_blocks
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
@@ -92,6 +92,29 @@ def test_row_column_and_total_sums(gpu, dtype, dim, shape):
     rows, columns = shape
     inputs = [positive(gpu, *size, dtype=dtype) for size in [(rows, 1), (columns,), shape]]
     assert_matches_reference(normal(dim=dim), *inputs)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "dim"),
+    [
+        ((1, 67, 1025), torch.bfloat16, None),
+        ((2, 35, 1087), torch.float32, (0, 2)),
+        ((3, 5, 2101), torch.float64, None),
+    ],
+    ids=str,
+)
+def test_column_sums_over_long_odd_runs(gpu, shape, dtype, dim):
+    """A run's short strip reads on into the next one, where it must write and sum nothing."""
+    batch, _, run = shape
+    loc, target = positive(gpu, *shape, dtype=dtype), positive(gpu, *shape)
+    mask = positive(gpu, *shape) > 1.2
+    target[:, 1, 63], mask[:, 1, 63] = torch.inf, False
+    inputs = loc, positive(gpu, batch, 1, run, dtype=dtype), target, mask
+    assert_matches_reference(normal(dim=dim), *inputs)
+    with gpu.passes(1):
+        found = loss_and_gradients(normal(dim=dim), *inputs)
+    with gpu.passes(2):
+        assert_same_bits(found, loss_and_gradients(normal(dim=dim), *inputs))
 
 
 @pytest.mark.parametrize("loss_of", [fn.gaussian_nll_loss, normal()], ids=["drop_in", "nll"])

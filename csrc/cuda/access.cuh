@@ -29,13 +29,14 @@ template <class Index>
 struct Arguments : Words {
   __device__ __forceinline__ Index operator[](int word) const { return words[word]; }
 
+  // `origin` is the start of row 0.
   template <class Access>
-  __device__ __forceinline__ char* row_start(Access access, Index row) const {
+  __device__ __forceinline__ char* row_start(Access access, char* origin, Index row) const {
     const Index elements = offset(access.axes, access.row_axes, gpu::kAnySpacing, row);
     if FUSEDNLL_KNOWN (access.row_axes > 0 && sizeof(Index) == 4) {
-      return advance(pointer(access.data), elements, access.size);
+      return advance(origin, elements, access.size);
     } else {
-      return pointer(access.data) + uint64_t(elements) * access.size;
+      return origin + uint64_t(elements) * access.size;
     }
   }
 
@@ -95,21 +96,30 @@ struct Arguments : Words {
 
 // The columns of a pack of N: pieces of `piece` neighbours, `stride` apart. Only the first `count` elements
 // are in the matrix. The other pieces repeat the first, so that reading and writing them needs no test.
+// But if the pack `is_in_run` of the innermost dimension, they go on into another block's columns, which are
+// read and not written.
 template <class Index, int N>
 struct Columns {
   static constexpr int kSize = N;
 
   Index first, stride;
   int piece, count;
-  bool has_constant_stride = false;
+  bool has_constant_stride = false, is_in_run = false;
 
   __device__ __forceinline__ Index of(int element) const {
     return first + to_piece(element) + element % piece;
   }
 
+  // Whether the operand's rows are taken to start at `first`. Then one address serves for the whole pack.
+  template <class Access>
+  __device__ __forceinline__ bool starts_rows(Access access) const {
+    return is_in_run && access.row_axes > 0 && access.spacing != gpu::kAnySpacing;
+  }
+
   template <class Access>
   __device__ __forceinline__ char* address(Arguments<Index> arguments, Access access, char* row_start,
                                            int element) const {
+    if (starts_rows(access)) return row_start + (of(element) - first) * access.spacing * access.size;
     const Index constant = element % piece + (has_constant_stride ? to_piece(element) : 0);
     return arguments.address(access, row_start, first + (has_constant_stride ? 0 : to_piece(element)),
                              constant);
@@ -117,7 +127,7 @@ struct Columns {
 
  private:
   __device__ __forceinline__ Index to_piece(int element) const {
-    return element < count ? element / piece * stride : 0;
+    return is_in_run || element < count ? element / piece * stride : 0;
   }
 };
 
@@ -184,7 +194,8 @@ __device__ __forceinline__ void write_pack(Arguments<Index> arguments, Access ac
   FUSEDNLL_UNROLL
   for (int i = 0; i < N; i += length) {
     run.set(values + i * parts);
-    run.store(columns.address(arguments, access, row_start, i) + access.part * access.size);
+    if (!columns.is_in_run || i < columns.count)
+      run.store(columns.address(arguments, access, row_start, i) + access.part * access.size);
   }
 }
 

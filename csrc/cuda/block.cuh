@@ -18,14 +18,24 @@ class Block {
   __device__ __forceinline__ Block(Arguments<Index> arguments, uint32_t number)
       : arguments_(arguments), number_(number), packs_(arguments) {
     const bool is_flat = K::walk == gpu::kFlat;
-    width_bits_ = is_flat ? 31 - __clz(kThreads) : arguments[gpu::kWidthBits];
+    const int known_width = is_flat ? kThreads : K::row_threads;
+    width_bits_ = known_width ? 31 - __clz(known_width) : arguments[gpu::kWidthBits];
     lane_ = threadIdx.x & (width() - 1);
     row_block_ = is_flat ? 0 : number / static_cast<uint32_t>(arguments[gpu::kColumnBlocks]);
     column_block_ = number - row_block_ * arguments[gpu::kColumnBlocks];
     row_begin_ = row_block_ * arguments[gpu::kBlockRows];
     row_end_ = is_flat ? 1 : smaller(row_begin_ + arguments[gpu::kBlockRows], arguments[gpu::kRows]);
-    column_begin_ = column_block_ * arguments[gpu::kBlockColumns];
-    column_end_ = smaller(column_begin_ + arguments[gpu::kBlockColumns], arguments[gpu::kColumns]);
+    const Index columns = arguments[gpu::kBlockColumns];
+    if FUSEDNLL_KNOWN (K::runs != 0) {
+      // A run's short strip is its first, so that a whole step from any strip's start stays in the run.
+      const Index length = arguments[K::runs], strips = arguments[K::runs + 1], run = column_block_ / strips;
+      const Index strip = column_block_ - run * strips;
+      column_end_ = (run + 1) * length - (strips - 1 - strip) * columns;
+      column_begin_ = strip == 0 ? run * length : column_end_ - columns;
+    } else {
+      column_begin_ = column_block_ * columns;
+      column_end_ = smaller(column_begin_ + columns, arguments[gpu::kColumns]);
+    }
   }
 
   __device__ __forceinline__ void run() {
@@ -96,11 +106,13 @@ class Block {
   __device__ __forceinline__ void walk_down_columns() {
     const int piece = K::piece;
     Columns<Index, N> columns{column_begin_ + lane_ * piece, static_cast<Index>(piece * width()), piece, N};
+    columns.is_in_run = K::runs != 0;
     const bool has_columns = columns.first < column_end_;
     if (!has_columns) columns.first = column_begin_;
     if (piece < N) columns.count = (((column_end_ - columns.first - 1) >> width_bits_) / piece + 1) * piece;
     columns.first = opaque(columns.first);
-    if (piece < N) columns.stride = opaque(columns.stride), columns.count = opaque(columns.count);
+    if (piece < N && !columns.is_in_run) columns.stride = opaque(columns.stride);
+    if (piece < N) columns.count = opaque(columns.count);
     packs_.hold_columns(K::last_pass(), columns, width_bits_);
     for_each_row(has_columns, [&](Index row) { step(row, columns); });
   }
@@ -109,6 +121,15 @@ class Block {
   __device__ __forceinline__ void step(Index row, Columns<Index, kCount> columns) {
     T results[K::kOutputs][kCount];
     packs_.evaluate(K::last_pass(), row, columns, results);
+    if FUSEDNLL_KNOWN (K::runs != 0) {  // All but a run's short strip are spared a test for each element.
+      if (FUSEDNLL_RARELY(columns.count < kCount)) return deliver(columns, results);
+      columns.count = kCount;
+    }
+    deliver(columns, results);
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ void deliver(Columns<Index, kCount> columns, const T (*results)[kCount]) {
     K::for_each_output([&](int output, auto access) {
       const Fold fold = K::fold(output);
       if FUSEDNLL_KNOWN (access.sum == Sum::kNone) {

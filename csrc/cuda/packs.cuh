@@ -58,8 +58,8 @@ __device__ __noinline__ Values<typename K::T, K::kOutputs> evaluate_carefully(Ar
     if FUSEDNLL_KNOWN (access.is_number) {
       registers.slots[slot].value = arguments.template number<T>(access.data);
     } else {
-      read_sources<T>(arguments, slot, access, arguments.row_start(access, row), one_column<Index>(column),
-                      &registers);
+      char* const start = arguments.row_start(access, arguments.pointer(access.data), row);
+      read_sources<T>(arguments, slot, access, start, one_column<Index>(column), &registers);
     }
   });
   const int32_t error = pass.run_all(arguments, registers);
@@ -82,6 +82,7 @@ class Packs {
   __device__ __forceinline__ explicit Packs(Arguments<Index> arguments) : arguments_(arguments) {}
 
   __device__ __forceinline__ void start_block() {
+    for_each_origin([&](char*& origin, auto access) { origin = arguments_.pointer(access.data); });
     K::for_each_source([&](int slot, auto access) {
       if FUSEDNLL_KNOWN (access.is_number)
         still_.slots[slot].value = arguments_.template number<T>(access.data);
@@ -94,7 +95,8 @@ class Packs {
       if FUSEDNLL_KNOWN (access.row_axes > 0) start_source(slot, access, row);
     });
     K::for_each_output([&](int output, auto access) {
-      if FUSEDNLL_KNOWN (access.sum == Sum::kNone) output_rows_[output] = arguments_.row_start(access, row);
+      if FUSEDNLL_KNOWN (access.sum == Sum::kNone)
+        output_rows_[output] = arguments_.row_start(access, output_origins_[output], row);
     });
   }
 
@@ -109,6 +111,9 @@ class Packs {
   // need nothing else, once. The block's threads stand in rows of 2^width_bits.
   template <class Pass>
   __device__ __forceinline__ void hold_columns(Pass pass, Columns<Index, N> columns, int width_bits) {
+    for_each_origin([&](char*& origin, auto access) {
+      if (columns.starts_rows(access)) origin = opaque(arguments_.address(access, origin, columns.first));
+    });
     FUSEDNLL_UNROLL
     for (int i = 0; i < N; ++i) held_[i] = still_;
     read_per_column(columns, held_);
@@ -197,9 +202,15 @@ class Packs {
   }
 
  private:
+  template <class Visitor>
+  __device__ __forceinline__ void for_each_origin(Visitor visitor) {
+    K::for_each_source([&](int slot, auto access) { visitor(source_origins_[slot], access); });
+    K::for_each_output([&](int output, auto access) { visitor(output_origins_[output], access); });
+  }
+
   template <class Access>
   __device__ __forceinline__ void start_source(int slot, Access access, Index row) {
-    source_rows_[slot] = arguments_.row_start(access, row);
+    source_rows_[slot] = arguments_.row_start(access, source_origins_[slot], row);
     if FUSEDNLL_KNOWN (access.column_axes == 0) {
       read_sources<T>(arguments_, slot, access, source_rows_[slot], one_column<Index>(0), &still_);
       K::link(arguments_, slot, still_.slots[slot]);
@@ -276,6 +287,7 @@ class Packs {
   const Arguments<Index> arguments_;
 
   // Only what the kind uses takes registers.
+  char *source_origins_[K::kSlots], *output_origins_[K::kOutputs];  // Where row 0 starts.
   char *source_rows_[K::kSlots], *output_rows_[K::kOutputs];
   Registers still_;  // What does not change along a row.
   Registers held_[N];

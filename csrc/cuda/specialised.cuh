@@ -118,6 +118,7 @@ struct Specialised {
   using Index = std::conditional_t<kKind.wide_indices != 0, uint64_t, uint32_t>;
   static constexpr int kPack = kKind.pack, pack = kPack, piece = kKind.piece, walk = kKind.walk;
   static constexpr int row_threads = kKind.row_threads, holds_row = kKind.holds_row, across = kKind.across;
+  static constexpr int runs = kKind.runs;
   static constexpr bool counts_mask = kKind.counts_mask();
   static constexpr int kSlots = kKind.formula.slots.count(), kOutputs = kKind.formula.slots.outputs();
   static constexpr int kRegisters = Described::kRegisters;

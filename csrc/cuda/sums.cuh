@@ -37,7 +37,7 @@ struct Tally {
   __device__ __forceinline__ double value(Fold fold) const { return fold.is_maximum ? maximum : sum; }
 };
 
-// Of the elements that are in the matrix. The others repeat some of those.
+// Of the first `columns.count` elements. The others are in the same row, so a maximum may as well have them.
 template <class T, class Index, int N>
 __device__ __forceinline__ T fold_pack(Fold fold, const T (&pack)[N], Columns<Index, N> columns) {
   T value, of_piece;

@@ -1,7 +1,6 @@
 #include "gpu/blocks.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 namespace fusednll::gpu {
 namespace {
@@ -84,8 +83,17 @@ Blocks cut(const Matrices& matrices, const Matrix& matrix, Pace pace) {
   }
   blocks.row_blocks = divide_up(matrix.rows, blocks.block_rows);
   blocks.column_blocks = divide_up(matrix.columns, blocks.block_columns);
-  if (blocks.count() > INT32_MAX) throw std::runtime_error("too many elements");
   return blocks;
+}
+
+void keep_strips_in_runs(const Problem& problem, const Matrix& matrix, Blocks& blocks) {
+  const int64_t run = problem.sizes[innermost(problem)];
+  if (run < 8 * blocks.block_columns) return;
+  // In a recheck, a block that has whole columns finds their upstream values from its number alone.
+  const bool keeps_columns = (problem.spanned & ~problem.reduced) == matrix.column_dims;
+  if (problem.reduction != Reduction::kNone && keeps_columns && blocks.row_blocks == 1) return;
+  blocks.run = run;
+  blocks.column_blocks = matrix.columns / run * divide_up(run, blocks.block_columns);
 }
 
 }  // namespace fusednll::gpu

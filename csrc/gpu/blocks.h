@@ -19,7 +19,8 @@ struct Appetite {
   int64_t steps;        // The fewest that pay for a block's start and end.
   int64_t widest_pack;  // A long formula has registers for fewer elements.
   int64_t row_pack;  // The most float32 elements of a row that a thread holds. 0 if it takes no whole rows.
-  bool in_tiles;     // In whole rows too, a pack is a power of two and a row is whole pieces long.
+  // In whole rows too, a pack is a power of two and a row is whole pieces long. Strips ignore runs.
+  bool in_tiles;
 };
 
 // What one step of a block takes, and how many steps a block should have at least.
@@ -31,6 +32,7 @@ struct Blocks {
   Walk walk;
   int64_t block_rows, block_columns, row_blocks, column_blocks;
   int width_bits;
+  int64_t run = 0;  // If not 0, each run of so many columns has strips of its own, the short one first.
 
   int64_t count() const { return row_blocks * column_blocks; }
   int64_t parts(Sum sum) const {
@@ -47,5 +49,9 @@ int64_t choose_pack(const Problem& problem, Appetite appetite);
 int64_t wanted_blocks(const Matrix& matrix, Pace pace);
 
 Blocks cut(const Matrices& matrices, const Matrix& matrix, Pace pace);
+
+// Cuts the strips again, if that adds few, so that none leaves its run of the innermost dimension. Then a
+// thread's elements are a constant distance apart, and one address serves for all of them.
+void keep_strips_in_runs(const Problem& problem, const Matrix& matrix, Blocks& blocks);
 
 }  // namespace fusednll::gpu

@@ -82,10 +82,12 @@ struct KernelKind {
   // A thread takes a pack of elements in one step, in pieces of neighbours. A piece is the whole pack unless
   // a parameter's own runs are shorter. Then neighbouring threads take neighbouring pieces, which coalesces.
   int32_t pack, piece;
-  // These three are for whole rows.
-  int32_t row_threads;  // How many share a row.
-  int32_t holds_row;    // They take it in one step. A thread's last piece may lie beyond the row's end.
-  int32_t across;       // Neighbouring threads take neighbouring rows, which is how those lie in memory.
+  // If strips keep within runs of columns: the word with a run's length. Its number of strips follows.
+  int32_t runs;
+  int32_t row_threads;  // How many share a row of such a strip, or a whole row.
+  // These two are for whole rows.
+  int32_t holds_row;  // They take it in one step. A thread's last piece may lie beyond the row's end.
+  int32_t across;     // Neighbouring threads take neighbouring rows, which is how those lie in memory.
   int32_t words;
   // In a reduced loss's backward: the upstream gradient again, with its values as columns.
   Access upstream_values;

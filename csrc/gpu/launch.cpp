@@ -1,6 +1,7 @@
 #include "gpu/launch.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "gpu/operands.h"
 #include "gpu/steps.h"
@@ -38,6 +39,7 @@ Launches::Launches(const Problem& problem, const Outputs& outputs, Appetite appe
       outputs_(outputs),
       guess_(guess),
       rows_(rows),
+      in_tiles_(appetite.in_tiles),
       pack_(choose_pack(problem, appetite)),
       pace_{appetite.threads, appetite.steps},
       matrices_(problem, outputs.wanted, 2 * pace_.threads * pack_, problem.spanned) {
@@ -69,6 +71,9 @@ bool Launches::next_matrix(Matrix& matrix, Blocks& blocks) {
   pace_.pack = matrix.column_sums && matrix.columns <= 4 ? std::min<int64_t>(pack_, 4) : pack_;
   pace_.piece = choose_piece(matrix);
   blocks = cut(matrices_, matrix, pace_);
+  if (blocks.walk == kDownColumns && pace_.piece == 1 && !in_tiles_)
+    keep_strips_in_runs(problem_, matrix, blocks);
+  if (blocks.count() > INT32_MAX) throw std::runtime_error("too many elements");
   return true;
 }
 
@@ -90,7 +95,7 @@ bool Launches::next(Launch& launch) {
   kind.formula.sources |= uint32_t(kind.formula.wants_gradients()) << slots.upstream();
   kind.in_double = problem_.in_double, kind.wide_indices = needs_wide_indices(problem_, outputs_);
   kind.walk = blocks.walk, kind.pack = pace_.pack, kind.piece = pace_.piece;
-  kind.row_threads = rows_ ? 1 << blocks.width_bits : 0;
+  kind.row_threads = rows_ || blocks.run ? 1 << blocks.width_bits : 0;
   kind.holds_row = rows_ && rows_->are_held, kind.across = rows_ && rows_->are_across;
   kind.words = kFloors + slots.parameters;
   kind.upstream_values = {};
@@ -108,6 +113,11 @@ bool Launches::next(Launch& launch) {
   for (int i = 0; i < kMaxOptions; ++i) words[kOptions + i] = number_word(formula.options[i], kind.in_double);
   for (int i = 0; i < slots.parameters; ++i)
     words[kFloors + i] = number_word(formula.floors[i], kind.in_double || formula.has_small_floor(i));
+  kind.runs = blocks.run ? kind.words : 0;
+  if (blocks.run) {
+    words[kind.words++] = blocks.run;
+    words[kind.words++] = divide_up(blocks.run, blocks.block_columns);
+  }
   launch.blocks = blocks.count(), launch.tickets = launch.partials = 0, launch.rechecks_cheaply = true;
 
   // Forward prepares a reduced loss's backward, and cannot know how the upstream gradient will lie.

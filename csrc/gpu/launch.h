@@ -13,8 +13,8 @@ struct Launch {
   // What it needs beside its operands: zeroed counters, and doubles.
   int64_t tickets, partials;
   bool rechecks_cheaply;  // If it is a recheck, it reads few upstream values beside the elements.
-  // Room for every operand to have all its axes.
-  uint64_t words[kFloors + kMaxParameters + (1 + kMaxSlots + kMaxOutputs) * 3 * (kMaxAxes + 1)];
+  // Room for the runs, and for every operand to have all its axes.
+  uint64_t words[kFloors + kMaxParameters + 2 + (1 + kMaxSlots + kMaxOutputs) * 3 * (kMaxAxes + 1)];
 
   // If so, it writes them for a later launch, and no output.
   bool finds_statistics() const { return kind.formula.outputs >> kind.formula.slots.summand(0); }
@@ -42,6 +42,7 @@ class Launches {
   const Outputs& outputs_;
   const double guess_;
   const WholeRows* const rows_;
+  const bool in_tiles_;
   const int64_t pack_;
   Pace pace_;
   Matrices matrices_;

@@ -120,11 +120,11 @@ struct AnyPass {
 
 struct AnyKind {
   static constexpr int kSlots = kMaxSlots, kOutputs = kMaxOutputs, kRegisters = kMaxRegisters;
-  static inline int pack, piece, walk, row_threads, holds_row, across, counts_mask;
+  static inline int pack, piece, walk, runs, row_threads, holds_row, across, counts_mask;
 
   static void read() {
     pack = kind->pack, piece = kind->piece, walk = kind->walk, counts_mask = kind->counts_mask();
-    row_threads = kind->row_threads, holds_row = kind->holds_row, across = kind->across;
+    runs = kind->runs, row_threads = kind->row_threads, holds_row = kind->holds_row, across = kind->across;
   }
 
   static AnyAccess upstream_values() { return {kind->upstream_values}; }

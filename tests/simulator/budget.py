@@ -167,7 +167,8 @@ def _row_cases():
         yield f"categorical, classes {shape}", (*_classes(-1), shape, 1)
     for shape in [(2, 21, 200, 200), (2, 150, 101, 101)]:
         yield f"categorical, pixels {shape}", (*_classes(1), shape, 1)
-    profiles = ("first", -1, (1, 300, 6144)), ("first", -1, (1024, 2, 1000)), ("last", 1, (1, 6144, 1500))
+    profiles = [("first", -1, (1, 300, 6144)), ("first", -1, (1024, 2, 1000))]
+    profiles += [("last", 1, shape) for shape in [(1, 6144, 1500), (1, 896, 5313), (2, 896, 5313)]]
     for (tracks, dim, shape), constant in itertools.product(profiles, ("exact", "drop")):
         name = f"poisson multinomial {constant}, tracks {tracks} {shape}"
         yield name, (_profile(dim, constant), _plain, shape, 1)
@@ -253,11 +254,6 @@ OTHER_CASES = {
         ("log-normal", lambda a, b: fn.LogNormal(a, fn.Exp(b)), _shares, (2**21,), 2),
         ("weibull", lambda a, b: fn.Weibull(fn.Exp(a), fn.Exp(b)), _shares, (2**21,), 2),
     ]
-}
-# Each element of an odd number of tracks is an access of its own.
-OTHER_CASES |= {
-    f"poisson multinomial {constant}, odd tracks last": (_profile(1, constant), _plain, (1, 896, 5313), 1)
-    for constant in ("exact", "drop")
 }
 
 
