@@ -9,7 +9,6 @@
 namespace fusednll::FUSEDNLL_ISA {
 
 using Piece = Vector<float, 4>;  // Of any type.
-constexpr int kPieces = kVectorBytes / sizeof(Piece);
 
 template <class T>
 constexpr int kSide = sizeof(Piece) / sizeof(T);

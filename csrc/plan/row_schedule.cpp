@@ -10,9 +10,9 @@ namespace {
 
 // Elements. A few buffers of the first size stay in L1, and of the second in L3.
 constexpr int64_t kSmallBatch = 4096, kLargestBatch = 1 << 18;
-// A larger batch is too much to leave to one thread, unless there are several. Not many are needed, since
-// the passes do up to three times the work.
-constexpr int64_t kLargestOfFew = 1 << 16, kSeveralBatches = 4;
+// A larger batch is too much to leave to one thread, unless there are many. Fewer will do where rows lie
+// side by side, since the passes then redo a row's own steps for every element.
+constexpr int64_t kLargestOfFew = 1 << 16, kManyRows = 8, kManyBatches = 4;
 constexpr int64_t kLongestTurned = 256, kNarrowestTurned = 16, kWidest = 256, kMostGroups = 16;
 constexpr int64_t kShortestPiece = 8;  // Of rows that lie side by side in memory.
 
@@ -45,7 +45,8 @@ bool RowSchedule::choose_batches() {
   const int64_t neighbours = count(problem_, inside(problem_, problem_.along));
   const int64_t fitting = kSmallBatch / length_;
   const auto fits = [&](int64_t width) {
-    return width * length_ <= (rows_ >= kSeveralBatches * width ? kLargestBatch : kLargestOfFew);
+    return width * length_ <=
+           (rows_ >= std::max(kManyRows, kManyBatches * width) ? kLargestBatch : kLargestOfFew);
   };
   int64_t width = 1;
   if (neighbours > 1) {
