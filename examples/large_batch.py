@@ -103,4 +103,5 @@ if __name__ == "__main__":
     }
     if dist.get_rank() == 0:
         report(runs, f"{dist.get_world_size()} x {batch_size} UCI digits on {device.type}")
+    dist.barrier()  # A rank that exits straight after an all-reduce can abort in one of gloo's threads.
     dist.destroy_process_group()

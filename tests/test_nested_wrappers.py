@@ -46,7 +46,8 @@ MOVED = {
         ),
         stats.expon,
     ),
-    "torch_uniform": (lambda loc, scale: torchs.Uniform(loc, loc + scale), stats.uniform),
+    # Any use of torch.compile turns validation off by default, for the rest of the process.
+    "torch_uniform": (lambda loc, scale: torchs.Uniform(loc, loc + scale, validate_args=True), stats.uniform),
 }
 TWO_COMPONENTS = doubles(0.0, 1.0, 2.0, 3.0, 0.3, -0.2)  # Locations, scales and logits.
 
