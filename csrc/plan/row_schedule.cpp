@@ -52,7 +52,9 @@ bool RowSchedule::choose_batches() {
   if (neighbours > 1) {
     width = std::min({std::max(power_of_two_below(fitting), power_of_two_above(neighbours)), kWidest,
                       power_of_two_above(rows_)});
-    while (width > kShortestPiece && !fits(width)) width /= 2;
+    // A lone large batch would leave the other threads idle.
+    const auto is_lone = [&] { return rows_ < 2 * width && width * length_ > 4 * kSmallBatch; };
+    while (width > kShortestPiece && (!fits(width) || is_lone())) width /= 2;
   } else if (length_ <= kLongestTurned && rows_ > 1) {
     width = std::max(std::min({power_of_two_below(fitting), kWidest, power_of_two_above(rows_)}),
                      kNarrowestTurned);
