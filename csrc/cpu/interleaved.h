@@ -27,9 +27,11 @@ class Interleaved {
     T* const in_place =
         head_.dtype == kDTypeOf<T> ? reinterpret_cast<T*>(head_.data) + first * count_ : nullptr;
     T* const to = in_place ? in_place : staging_;
-    count_ == 2   ? zip<0, 1>(tiles, count, to)
-    : count_ == 3 ? zip<0, 1, 2>(tiles, count, to)
-                  : zip<0, 1, 2, 3>(tiles, count, to);
+    switch (count_) {
+      case 2: zip<0, 1>(tiles, count, to); break;
+      case 3: zip<0, 1, 2>(tiles, count, to); break;
+      default: zip<0, 1, 2, 3>(tiles, count, to);
+    }
     if (!in_place) write_tiles(staging_, first * count_, count * count_, head_);
   }
 

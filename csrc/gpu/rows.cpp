@@ -43,7 +43,7 @@ void hold(int64_t threads, int64_t widest, bool in_tiles, WholeRows& rows) {
   const int64_t length = rows.matrix.columns;
   const auto pack_of = [&](int64_t piece) {
     const int64_t pack = divide_up(length, threads * piece) * piece;
-    return in_tiles ? int64_t(1) << log2_up(pack) : pack;
+    return in_tiles ? power_of_two_above(pack) : pack;
   };
   const auto cost = [&](int64_t piece) { return 7 * pack_of(piece) + pack_of(piece) / piece; };
   rows.piece = 1;
@@ -67,7 +67,7 @@ std::optional<WholeRows> whole_rows(const Problem& problem, Appetite appetite) {
   const int64_t most_held = appetite.row_pack / (problem.in_double ? 2 : 1),
                 pack = choose_pack(problem, appetite);
   const int64_t most_threads = rows.are_across ? appetite.threads / kRowsAcross : appetite.threads;
-  int64_t threads = int64_t(1) << log2_up(divide_up(length, most_held));
+  int64_t threads = power_of_two_above(divide_up(length, most_held));
   if ((rows.are_held = threads <= most_threads)) {
     hold(threads, widest_piece(problem, rows, std::min(pack, most_held)), appetite.in_tiles, rows);
   } else {

@@ -4,10 +4,10 @@
 #include <array>
 #include <atomic>
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <utility>
 
+#include "math/lane.h"
 #include "python/bindings.h"
 #include "python/blocks.h"
 #include "python/tensor.h"
@@ -102,10 +102,7 @@ bool broadcasts(const Strided& a, const Strided& b) {
 template <class Stored>
 auto as_floating(Stored x) {
   if constexpr (std::is_same_v<Stored, BFloat16>) {
-    const uint32_t bits = uint32_t(x) << 16;
-    float value;
-    std::memcpy(&value, &bits, sizeof value);
-    return value;
+    return bit_cast<float>(uint32_t(x) << 16);
   } else {
     return std::conditional_t<std::is_same_v<Stored, double>, double, float>(x);
   }
@@ -119,11 +116,7 @@ struct Exponents {
   static constexpr int kShift = std::numeric_limits<T>::digits - 1;
   static constexpr Bits kLeast = Bits(std::numeric_limits<T>::max_exponent - 1 - 32) << kShift;
 
-  static Bits of(T x) {
-    Bits bits;
-    std::memcpy(&bits, &x, sizeof bits);
-    return bits - kLeast;
-  }
+  static Bits of(T x) { return bit_cast<Bits>(x) - kLeast; }
   static bool are_ordinary(Bits joined) { return joined << 1 >> (kShift + 7) == 0; }
 };
 

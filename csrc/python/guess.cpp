@@ -1,8 +1,8 @@
 #include "python/guess.h"
 
-#include <cstring>
 #include <map>
 
+#include "math/lane.h"
 #include "python/policy.h"
 
 namespace fusednll {
@@ -17,12 +17,7 @@ auto& histories() {
 
 double widen(double value) { return value; }
 
-double widen(BFloat16 stored) {
-  const uint32_t bits = uint32_t(stored) << 16;
-  float value;
-  std::memcpy(&value, &bits, sizeof value);
-  return value;
-}
+double widen(BFloat16 stored) { return bit_cast<float>(uint32_t(stored) << 16); }
 
 double widen(Half stored) {
   const int exponent = int(stored) >> 10 & 31, fraction = int(stored) & 1023;

@@ -3,9 +3,9 @@
 // The engine can do this too, but torch's operators have pushed its code out of the caches by then, and it
 // takes as long as a small `log_prob`. So the usual case has these two flat loops, and the rest is declined.
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
+#include "math/lane.h"
 #include "python/bindings.h"
 #include "python/blocks.h"
 #include "python/tensor.h"
@@ -30,11 +30,8 @@ bool is_wide(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::k
 // A branch would be mispredicted all through a random mask.
 template <class T>
 T or_zero(char is_kept, T x) {
-  std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t> bits;
-  std::memcpy(&bits, &x, sizeof bits);
-  bits &= -decltype(bits)(is_kept != 0);
-  std::memcpy(&x, &bits, sizeof bits);
-  return x;
+  using Bits = typename Format<T>::Bits;
+  return bit_cast<T>(bit_cast<Bits>(x) & -Bits(is_kept != 0));
 }
 
 struct Sum {
@@ -75,7 +72,7 @@ Sum sum_kept(const T* x, const char* kept, int64_t elements) {
     return sum;
   };
   if (elements <= kBlock) return sum_block(0, elements);
-  std::vector<Sum> blocks((elements + kBlock - 1) / kBlock);
+  std::vector<Sum> blocks(divide_up(elements, kBlock));
   for_blocks(elements, [&](int64_t first, int64_t end) { blocks[first / kBlock] = sum_block(first, end); });
   Sum sum;
   for (const Sum& each : blocks) sum.add(each);

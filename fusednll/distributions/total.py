@@ -96,6 +96,5 @@ class _Given:
 def reduced(losses: Tensor, kept: Tensor | None, weight: Tensor | None, options: Options) -> Tensor:
     if options.ignore_nan:
         options = options._replace(ignore_nan=False)
-    is_plain = not is_dynamo_compiling() and type(losses) is Tensor and losses.is_cpu and not is_watched()
-    no_target = _ZERO if is_plain else losses.new_zeros(())
+    no_target = _ZERO if is_eager_on_cpu(losses) else losses.new_zeros(())
     return weighted_loss(_Given(losses), no_target, kept, weight, options)
