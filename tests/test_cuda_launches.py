@@ -87,6 +87,19 @@ def test_column_sums_fill_an_h100(dtype, columns):
     assert blocks >= 4 * H100_MULTIPROCESSORS
 
 
+@pytest.mark.parametrize("is_program", [False, True])
+@pytest.mark.parametrize("shape", [(256, 20_000), (1024, 7500), (1024, 20_000), (16_384, 2000)], ids=str)
+def test_sums_both_ways_fill_an_h100_from_a_small_workspace(shape, is_program):
+    x, theta = torch.empty(shape, dtype=torch.bfloat16, requires_grad=True), leaf(shape[1])
+    likelihood = fn.NegativeBinomial(fn.Softmax(x), theta) if is_program else fn.Normal(x, std=theta)
+    with standing_in_for_the_gpu(kernels := UnrunKernels()):
+        fn.nll(likelihood, x.detach(), dim=-1)
+    blocks, _, words = kernels.launch.call_args.args
+    bands, strips = (words[_native.WORDS[name]] for name in ("row_blocks", "column_blocks"))
+    assert blocks >= 2 * H100_MULTIPROCESSORS
+    assert 8 * (strips * shape[0] + bands * shape[1]) <= 2.1 * 2**20
+
+
 @pytest.mark.parametrize(("rows", "is_wide"), [(2**29, False), (3 * 2**29, True)])
 def test_a_gradient_that_reaches_further_than_any_input_gets_wide_indices(rows, is_wide):
     head, kernels = leaf(1, 3).expand(rows, 3), UnrunKernels()
@@ -94,6 +107,23 @@ def test_a_gradient_that_reaches_further_than_any_input_gets_wide_indices(rows, 
         backend.one_pass_from = 2**62  # So the gradient is only foreseen, and takes no memory.
         fn.nll(fn.StudentT(*fn.unbind(head)), torch.ones(()))
     assert {bool(kind.wide_indices) for kind in kernels.kinds if kind.formula.outputs > 1} == {is_wide}
+
+
+def test_column_sums_over_long_odd_rows_with_wide_indices():
+    def loss(loc, std, target):
+        return fn.nll(fn.Normal(loc, std=std), target, reduction="sum")
+
+    shape = (2, 37, 1031)
+    target = torch.empty(2**32 + 2**16, dtype=torch.uint8)  # Few of its pages are touched.
+    target = target.as_strided(shape, (2**32, shape[2], 1)).copy_(torch.randint(4, shape))
+    inputs = leaf(*shape), leaf(2, 1, 1031), target
+    with standing_in_for_the_gpu(kernels := UnrunKernels()):
+        loss(*inputs)
+    kind = kernels.kinds[0]  # Strips have a known width only if they keep within runs.
+    assert (kind.walk, kind.row_threads, kind.wide_indices) == ("down columns", 32, True)
+    with simulated():
+        found = loss_and_gradients(loss, *inputs)
+    assert_near(found, on_reference(loss, *inputs))
 
 
 def test_narrow_column_sums_leave_their_last_block_few_partial_sums():

@@ -27,7 +27,12 @@ void cut_into_bands(const Matrix& matrix, Pace pace, int64_t share, Blocks& bloc
   }
 }
 
-// The workspace bounds the number of bands, so it takes narrow strips to make many blocks.
+// An H100 runs so many blocks at once if they keep columns: see kResidentBlocks in cuda/specialised.cuh.
+constexpr int64_t kWave = 132 * 3;
+
+// The workspace bounds the number of bands, so it takes narrow strips to make many blocks. But row sums take
+// room for each strip, so with sums both ways the budget may be too small for a wave. They then go beyond it,
+// by an amount that grows as the square root of the elements.
 void cut_into_strips(const Matrices& matrices, const Matrix& matrix, Pace pace, int64_t wanted,
                      Blocks& blocks) {
   const int64_t budget = matrices.workspace_budget() * (matrix.row_sums ? 1 : 2) / matrix.column_sums;
@@ -37,7 +42,9 @@ void cut_into_strips(const Matrices& matrices, const Matrix& matrix, Pace pace, 
     if (strip >= matrix.columns || width == pace.threads) return false;
     if (width < std::max<int64_t>(8, sector_width(pace))) return true;     // Less than a cache line.
     if (pace.threads / width * pace.per_block > matrix.rows) return true;  // Too few rows for its threads.
-    if (matrix.row_sums && !matrices.row_sums_fit(strip)) return true;
+    // Twice the width halves the rows' partial sums, and doubles those of a wave's columns.
+    const int64_t saved = matrix.row_sums * matrix.rows * divide_up(matrix.columns, strip) / 2;
+    if (!matrices.row_sums_fit(strip) && saved > matrix.column_sums * kWave * strip) return true;
     const bool fills = most_bands * (matrix.columns / (2 * strip)) >= std::min(wanted, kBusyBlocks);
     return width < 32 && fills && matrix.columns >= 16 * strip;  // The last strip may be nearly empty.
   };
@@ -51,7 +58,8 @@ void cut_into_strips(const Matrices& matrices, const Matrix& matrix, Pace pace, 
   constexpr int64_t kElementsPerPartial = 4096;
   const int64_t strips = divide_up(matrix.columns, blocks.block_columns);
   const int64_t worthwhile = std::max(2 * kBusyBlocks / strips, matrix.rows * strips / kElementsPerPartial);
-  const int64_t bands = std::clamp<int64_t>(std::min(wanted / strips, worthwhile), 1, most_bands);
+  const int64_t allowed = std::max(most_bands, matrix.row_sums ? kWave / strips : 0);
+  const int64_t bands = std::clamp<int64_t>(std::min(wanted / strips, worthwhile), 1, allowed);
   blocks.block_rows = round_up(divide_up(matrix.rows, bands), pace.threads / width);
 }
 
