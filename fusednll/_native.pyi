@@ -185,6 +185,9 @@ def operator_gradients(
 ) -> list[Tensor] | None:
     """None if the kernels cannot take the tensors. It spends the ticket."""
 
+def zero_if_clear(verdict: Tensor, /) -> Tensor | None:
+    """A float32 0, if the verdict is a scalar 0 on the CPU and no GPU's error is pending."""
+
 def look_at(held: dict[Any, Any], kept: Tensor, matrices: frozenset[str], /) -> list[Any] | None:
     """None if a tensor in `held` may do harm. Or else the values that it cannot read and that may hold more.
 

@@ -1,4 +1,6 @@
 // The kernels of the torch.library operators. fusednll/_native.pyi has the arguments.
+#include <algorithm>
+
 #include "python/bindings.h"
 #include "python/job.h"
 #include "python/policy.h"
@@ -115,12 +117,28 @@ py::object operator_gradients(Objects arguments) {
   return list;
 }
 
+// What `fusednll::report` usually does. Torch's `item` and `zeros` would take as long as a small loss.
+py::object zero_if_clear(Objects arguments) {
+  Strided verdict;
+  py::handle device;
+  if (!read_tensor(arguments[0], verdict, device) || !is_cpu(device) || verdict.rank || has_pending_error())
+    return {};
+  if (std::any_of(verdict.data, verdict.data + size_of(verdict.dtype), [](char byte) { return byte; }))
+    return {};
+  Strided zero;
+  zero.dtype = DType::kFloat32;
+  py::object tensor = allocate(zero, device);
+  *reinterpret_cast<float*>(zero.data) = 0;
+  return tensor;
+}
+
 }  // namespace
 
 void bind_operators(py::module_& module) {
   py::class_<Description>(module, "Description").def(py::init<py::handle, py::object, py::list, py::list>());
   define_fast<operator_loss>(module, "operator_loss");
   define_fast<operator_gradients>(module, "operator_gradients");
+  define_fast<zero_if_clear>(module, "zero_if_clear");
 }
 
 }  // namespace fusednll

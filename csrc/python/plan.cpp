@@ -8,18 +8,8 @@
 namespace fusednll {
 namespace {
 
-// These two look at the cells of fusednll/backends/errors.py directly, and so spare most calls two frames.
-bool has_pending_error() {
-  int32_t found = 0;
-  PyObject* cells;
-  for (Py_ssize_t position = 0; PyDict_Next(policy().error_cells.ptr(), &position, nullptr, &cells);) {
-    const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(cells);
-    for (Py_ssize_t i = 0; i < buffer.shape[0]; ++i) found |= static_cast<const int32_t*>(buffer.buf)[i];
-  }
-  return found;
-}
-
-// Null if there can be none yet.
+// This and `has_pending_error` read the cells of fusednll/backends/errors.py, and so spare most calls two
+// frames. Null if there can be none yet.
 int32_t* error_cell(py::handle device) {
   PyObject* const all = policy().error_cells.ptr();
   PyObject* cells = PyDict_GetItem(all, device.ptr());
@@ -31,6 +21,16 @@ int32_t* error_cell(py::handle device) {
 }
 
 }  // namespace
+
+bool has_pending_error() {
+  int32_t found = 0;
+  PyObject* cells;
+  for (Py_ssize_t position = 0; PyDict_Next(policy().error_cells.ptr(), &position, nullptr, &cells);) {
+    const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(cells);
+    for (Py_ssize_t i = 0; i < buffer.shape[0]; ++i) found |= static_cast<const int32_t*>(buffer.buf)[i];
+  }
+  return found;
+}
 
 bool Plan::read_tensor_on_device(py::handle object, Strided& tensor, Reader reader) {
   py::handle own;

@@ -10,6 +10,9 @@
 
 namespace fusednll {
 
+// Whether a kernel on a GPU has left an error that is yet to be raised.
+bool has_pending_error();
+
 // A step that returns false has found operands that the kernels cannot take.
 class Plan {
  public:

@@ -10,8 +10,7 @@ from fusednll.core.call import Call, Operands, spanning_tensors
 from fusednll.families import FAMILIES
 
 # Below this many elements, the few microseconds that a call of the kernels takes show.
-TRACE_BELOW = 1 << 14
-_TIMES_FOR_GAUSSIAN = 1 / 4  # Its check of `var` takes a call too, which leaves less to gain.
+TRACE_BELOW = 1 << 15
 
 
 def type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
@@ -22,18 +21,17 @@ def type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
     # The reference meets the accuracy bound only in float64 for any other: links overflow, Stirling cancels.
     if not (FAMILIES[call.family].drop_in or call.family == "given") or call.constant == "stirling":
         return None
-    limit = TRACE_BELOW
     if call.reports and reference.bounded_slots(call, operands):
         # What is gained is backward's call. On a GPU, a traced check takes more launches than the kernel.
         is_trained = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
         if not (call.family == "gaussian_nll" and is_trained and tensors[0].is_cpu):
             return None
-        limit = int(limit * _TIMES_FOR_GAUSSIAN)
 
     from torch.fx.experimental.symbolic_shapes import statically_known_true  # Slow to import.
 
     # A symbolic size may turn out large, and a guard on it would recompile. So it takes the kernels.
-    if not statically_known_true(math.prod(torch.broadcast_shapes(*[x.shape for x in tensors])) < limit):
+    elements = math.prod(torch.broadcast_shapes(*[x.shape for x in tensors]))
+    if not statically_known_true(elements < TRACE_BELOW):
         return None
     limits = torch.finfo(torch.float32)
     numbers = [x for x in (*call.options, *operands) if isinstance(x, float) and x != 0]

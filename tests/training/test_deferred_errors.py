@@ -42,6 +42,12 @@ def test_the_next_call_raises_once(deferring, case):
     assert all(x.isfinite().all() for x in outcome(case.fused, inputs))
 
 
+def test_the_references_check_on_the_cpu_raises_it_too(deferring):
+    bad_step(deferring.device)
+    with fn.backend("reference"), pytest.raises(ValueError, match=r"var has negative.*earlier"):
+        GAUSSIAN.fused(*GAUSSIAN.inputs())
+
+
 def test_the_first_call_may_be_in_inference_mode(deferring):
     with torch.inference_mode():
         bad_step(deferring.device)

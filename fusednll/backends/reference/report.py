@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusednll import _native
 from fusednll.backends import errors
 from fusednll.families import FAMILIES
 
@@ -26,7 +27,7 @@ def report_outsiders(family_name: str, bounded: dict[str, Tensor]) -> Tensor:
         outside = family.domains[name].excludes(bounded[name])
         if not family.drop_in:
             outside = outside & (bounded[name].abs() < math.inf)
-        culprit = torch.where(outside.any(), number, culprit)
+        culprit = outside.any() if number == 1 else torch.where(outside.any(), number, culprit)
     return report(culprit, family_name, " ".join(bounded))
 
 
@@ -35,6 +36,8 @@ def _zero(negative: Tensor, family: str, argument: str) -> Tensor:
 
 
 def report_kernel(negative: Tensor, family: str, argument: str) -> Tensor:
+    if (zero := _native.zero_if_clear(negative)) is not None:
+        return zero
     errors.report(negative, family, argument.split())
     return _zero(negative, family, argument)
 
