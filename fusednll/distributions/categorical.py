@@ -16,6 +16,7 @@ from fusednll.parameters import Part
 class Categorical(Container, CategoricalLaw):
     """Classes along the last dimension. Unlike torch's, it normalises its parameter only when asked."""
 
+    _event_shape = torch.Size()
     _validate_args = False
     _holds_probs = False
 
@@ -32,10 +33,11 @@ class Categorical(Container, CategoricalLaw):
         require_tensor(param, name)
         if not param.is_floating_point():
             raise TypeError(f"{name} must be floating-point, not {param.dtype}")
-        if param.ndim == 0 or param.shape[-1] == 0:
-            raise ValueError(f"{name} needs a last dimension of classes, but has shape {tuple(param.shape)}")
-        self._param, self._num_events, self._holds_probs = param, param.shape[-1], probs is not None
-        self._batch_shape, self._event_shape = param.shape[:-1], torch.Size()
+        shape = param.shape
+        if len(shape) == 0 or shape[-1] == 0:
+            raise ValueError(f"{name} needs a last dimension of classes, but has shape {tuple(shape)}")
+        self._param, self._holds_probs = param, probs is not None
+        self._batch_shape, self._num_events = shape[:-1], shape[-1]
         if validate_args and self.probs.isnan().any():
             raise ValueError(f"{name} has rows that make no distribution")
 

@@ -58,7 +58,8 @@ class Fusion(NamedTuple):
     def loss(self, target: Tensor, mask: Tensor | None, weight: Tensor | None, options: Options) -> Tensor:
         along = self.along
         if along is not None:
-            mask, weight = for_rows(mask, along), for_rows(weight, along)
+            if mask is not None or weight is not None:
+                mask, weight = for_rows(mask, along), for_rows(weight, along)
             if self.family != "poisson_multinomial":
                 target = for_rows(target, along)
         fusion = self._with_softmaxes_placed(target, weight) if self.softmaxes else self
