@@ -192,6 +192,25 @@ def allow_in_graph(function: Callable[..., Any], revision: str) -> None:
     config.unsafe_marked_cacheable_functions = {**config.unsafe_marked_cacheable_functions, name: revision}
 
 
+def _traced_graph() -> Any:
+    return _find("torch._dynamo.symbolic_convert:InstructionTranslator").current_tx().output
+
+
+def when_tracing_ends(finish: Callable[[object], None]) -> None:
+    """Has Dynamo call it once, with the graph that it is tracing now, before it builds the guards."""
+    if finish not in (finalizers := _traced_graph().register_finalizer_fns):
+        finalizers.append(finish)
+
+
+def drop_guards(is_needless: Callable[[str, dict[str, Any], str], bool]) -> None:
+    """Asks with the expression that a guard reads, its scopes, and the file that first read it."""
+    graph = _traced_graph()
+    scopes = {"G": graph.global_scope, "L": graph.local_scope}
+    for guard in list(graph.guards):
+        if is_needless(guard.name, scopes, guard.user_stack[-1].filename if guard.user_stack else ""):
+            graph.guards.inner.remove(guard)
+
+
 def context_of_backward() -> contextvars.Context:
     """That of the thread that started this backward pass. Empty on torch 2.11, which does not pass it on."""
     return _stashed("context") if _is_stashed("context") else contextvars.Context()

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -24,7 +25,8 @@ class Report(NamedTuple):
     reasons: tuple[str, ...] = ()  # Why each part that is computed before it is not in that call.
 
 
-class Fusion(NamedTuple):
+@dataclass(slots=True)  # Quicker to make than a NamedTuple, and torch.compile needs no guards to make one.
+class Fusion:
     family: str
     raws: tuple[Any, ...]
     links: tuple[str, ...]

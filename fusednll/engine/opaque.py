@@ -16,6 +16,7 @@ from fusednll.backends.reference.report import report, report_kernel
 from fusednll.backends.selection import request
 from fusednll.core import internals
 from fusednll.core.internals import is_in_forward_mode
+from fusednll.engine.guards import drop_needless_guards
 from fusednll.engine.kernel_operators import KERNELS
 from fusednll.engine.operands import has_own_dispatch
 from fusednll.engine.operators import REVISION
@@ -43,6 +44,7 @@ def _prepare_compiler() -> None:
     internals.allow_in_graph(_run, f"{REVISION} {selection.DEFAULT}")
     for operator, kernel in {**KERNELS, report: report_kernel}.items():
         internals.have_inductor_call(operator, kernel)
+    internals.when_tracing_ends(drop_needless_guards)
 
 
 def _run(name: str, backend: str, operands: tuple[Any, ...], options: dict[str, Any]) -> Tensor | None:
