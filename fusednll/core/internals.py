@@ -149,6 +149,15 @@ def may_recompute_what_is_traced() -> bool:
     return is_checkpointed or _find("torch._functorch.config:activation_memory_budget") < 1
 
 
+def node_of(x: Tensor) -> torch.fx.Node | None:
+    """Where the graph that AOTAutograd is recording gets the tensor. None if it is recording none."""
+    proxies = importlib.import_module("torch.fx.experimental.proxy_tensor")
+    if not isinstance(x, FunctionalTensor) or (mode := proxies.get_proxy_mode()) is None:
+        return None
+    slot = proxies.get_proxy_slot(x.from_functional(), mode.tracer, None)
+    return slot and slot.proxy.node
+
+
 def has_cuda_graph_trees() -> bool:
     """Whether torch.compile manages CUDA graphs in this thread, as in its mode "reduce-overhead"."""
     return _is_stashed(_TREES) and any(each.tree_manager is not None for each in _stashed(_TREES).values())

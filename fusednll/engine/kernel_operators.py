@@ -12,11 +12,11 @@ from torch import Tensor
 
 from fusednll import _native
 from fusednll.core import internals
-from fusednll.core.call import Gradients, spanning_tensors, with_views
+from fusednll.core.call import Gradients, Operands, spanning_tensors, with_views
 from fusednll.core.shapes import is_same
 from fusednll.engine.fallback import reference_gradients, reference_loss
 from fusednll.engine.operands import has_own_dispatch, savable
-from fusednll.engine.schema import decode
+from fusednll.engine.schema import StoredCall, decode
 
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 _library = torch.library.Library("fusednll", "FRAGMENT")
@@ -100,9 +100,14 @@ def _backward(
     return [gradient.copy_(value) for gradient, value in zip(empty, found, strict=True)]
 
 
+def _reference_operands(stored: StoredCall, tensors: Sequence[Tensor]) -> Operands:
+    """The kernels also take a mask as uint8."""
+    return stored.operands(stored.with_mask(tensors, Tensor.bool))
+
+
 def _reference_forward(tensors: list[Tensor], text: str) -> Tensor:
     stored = decode(text)
-    return reference_loss(stored.call, stored.operands(tensors))
+    return reference_loss(stored.call, _reference_operands(stored, tensors))
 
 
 def _reference_backward(
@@ -114,7 +119,7 @@ def _reference_backward(
 ) -> list[Tensor]:
     stored = decode(text)
     slots = list(itertools.compress(stored.slots, needed))
-    return list(reference_gradients(stored.call, stored.operands(tensors), slots, upstream))
+    return list(reference_gradients(stored.call, _reference_operands(stored, tensors), slots, upstream))
 
 
 def _suits_one_pass(tensors: Sequence[Tensor], text: str) -> bool:

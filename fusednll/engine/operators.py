@@ -17,7 +17,7 @@ from fusednll.engine.fallback import portable_loss, reference_loss
 from fusednll.engine.kernel_operators import nll_forward
 from fusednll.engine.operands import reconcile
 from fusednll.engine.schema import StoredCall, encode, to_fields
-from fusednll.engine.tracing import type_to_trace_in
+from fusednll.engine.tracing import mask_for_kernels, type_to_trace_in
 
 
 def _checksum(*patterns: str) -> int:
@@ -122,7 +122,7 @@ def _expand(tensors: list[Tensor], *values: Any) -> Tensor:
         return reference_loss(call, operands)
     if not stored.backend and (dtype := type_to_trace_in(call, operands)):
         return reference.evaluate(call, operands, dtype)
-    return nll_forward(tensors, encode(fields))
+    return nll_forward(stored.with_mask(tensors, mask_for_kernels), encode(fields))
 
 
 _library.impl("nll", _expand, "CompositeImplicitAutograd")

@@ -6,7 +6,7 @@ cheapest to dispatch. A field may only be added, with a default.
 
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -92,6 +92,11 @@ class StoredCall:
         for slot, x in zip(self.slots, tensors, strict=True):
             operands[slot] = x
         return tuple(operands)
+
+    def with_mask(self, tensors: Sequence[Tensor], change: Callable[[Tensor], Tensor]) -> list[Tensor]:
+        """The same tensors, with `change(mask)` in place of a mask."""
+        mask = FAMILIES[self.call.family].slots.index("mask")
+        return [change(x) if slot == mask else x for slot, x in zip(self.slots, tensors, strict=True)]
 
 
 def encode(fields: dict[str, Any]) -> str:

@@ -1,8 +1,10 @@
-"""When a compiler is better off fusing the reference formula than calling the kernels."""
+"""What suits a compiler: when it is better off with the reference formula, and how it hands on a mask."""
 
 import math
+import operator
 
 import torch
+from torch import Tensor
 
 from fusednll.backends import reference
 from fusednll.core import internals
@@ -38,3 +40,21 @@ def type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
     fits = all(limits.tiny <= abs(x) <= limits.max for x in numbers)
     in_double = call.family == "given" or not fits or any(x.dtype is torch.float64 for x in tensors)
     return torch.float64 if in_double else torch.float32
+
+
+def mask_for_kernels(mask: Tensor) -> Tensor:
+    """As uint8, if a compiled graph computes it on the CPU.
+
+    Inductor's code takes longer to store a bool than the kernels take for a whole element. It stores bytes
+    twenty times as fast, but only if they come from floats.
+    """
+    if not mask.is_cpu or torch.compiler.is_exporting():
+        return mask
+    node = internals.node_of(mask)
+    while node is not None and (node.target is operator.getitem or getattr(node.target, "is_view", False)):
+        if node.target is torch.ops.aten.expand.default:  # The bytes would take its whole size.
+            return mask
+        node = node.all_input_nodes[0]
+    if node is None or node.op != "call_function":
+        return mask
+    return torch.where(mask, 1.0, 0.0).to(torch.uint8)

@@ -10,6 +10,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.testing import assert_close
 
 import fusednll as fn
+from fusednll import _native
 from fusednll.engine import tracing
 from tests.support.backends import CPU, GPU, raises_domain_error
 from tests.training.cases import (
@@ -211,9 +212,9 @@ def test_a_log_prob_that_is_replaced_after_compiling():
         assert_close(function(x, var, y), y.mean())
 
 
-@pytest.mark.parametrize("case", [GAUSSIAN, MASKED], ids=str)
+@pytest.mark.parametrize("case", [GAUSSIAN, MASKED, CHUNKED], ids=str)
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_the_checks_of_arguments_leave_no_guards(case, dynamic):
+def test_only_what_can_change_in_the_package_is_guarded(case, dynamic):
     names = []
 
     def keep_all(guards):
@@ -223,8 +224,53 @@ def test_the_checks_of_arguments_leave_no_guards(case, dynamic):
     loss = compiled(case.fused, backend="eager", dynamic=dynamic, options={"guard_filter_fn": keep_all})
     inputs = case.inputs(DEVICE)
     assert_same_bits(outcome(loss, inputs), outcome(case.fused, inputs))
-    assert [name for name in names if "opaque" in name]
-    assert not [name for name in names if any(x in name for x in ("require_", "FAMILIES", "READERS"))]
+    inside = {name.rpartition(".")[2] for name in names if "fusednll_dot_" in name and ".torch." not in name}
+    assert inside == {"request", "name", "_current_level"}
+    assert not [
+        name for name in names if any(x in name for x in ("nll.__defaults__", "_softmaxes", ".along"))
+    ]
+
+
+def test_a_public_function_that_is_replaced_after_compiling():
+    function, (x, var, y) = compiled(GAUSSIAN.fused, backend="eager"), GAUSSIAN.inputs(DEVICE)
+    function(x, var, y)
+    with mock.patch.object(fn, "gaussian_nll_loss", lambda x, y, var: y.mean()):
+        assert_close(function(x, var, y), y.mean())
+
+
+def test_the_callers_objects_and_classes_keep_their_guards():
+    class Tempered(fn.Poisson):
+        temperature = 1.0
+
+    def loss(distribution, y):
+        return fn.nll(distribution, y) / Tempered(y).temperature
+
+    function, (x, y) = compiled(loss, backend="eager"), POISSON.inputs(DEVICE)
+    for link, Tempered.temperature in ((fn.Exp, 1.0), (fn.Softplus, 1.0), (fn.Softmax, 1.0), (fn.Exp, 2.0)):
+        assert_close(function(Tempered(link(x)), y), loss(Tempered(link(x)), y))
+
+
+@pytest.mark.parametrize(
+    ("make_mask", "dtype"),
+    [
+        (lambda keep: ~keep, torch.uint8),
+        (lambda keep: (~keep).unbind()[0], torch.uint8),
+        (lambda keep: (~keep[0]).expand_as(keep), torch.bool),
+        (lambda keep: keep.unbind()[0][None], torch.bool),
+    ],
+    ids=["computed", "view_of_computed", "expanded", "view_of_input"],
+)
+def test_a_mask_that_the_graph_computes_reaches_the_kernels_as_bytes(make_mask, dtype):
+    def loss(raw, exposure, y, keep):
+        return MASKED.fused(raw, exposure, y, make_mask(keep))
+
+    inputs, function = MASKED.inputs(), compiled(loss)
+    with mock.patch.object(_native, "operator_loss", wraps=_native.operator_loss) as kernel:
+        assert_same_bits(outcome(function, inputs), outcome(loss, inputs))
+    assert {x.dtype for x in kernel.call_args.args[1]} == {torch.float32, dtype}
+    # Where the kernels decline, the reference takes the same operands.
+    with mock.patch.multiple(_native, operator_loss=lambda *_: None, operator_gradients=lambda *_: None):
+        assert_close(outcome(function, inputs), outcome(loss, inputs))
 
 
 def test_a_backend_that_is_chosen_inside_the_graph():
