@@ -84,7 +84,7 @@ FUSEDNLL_INLINE bool evaluate_pack(const Formula& formula, V gradient_scale, Loa
   };
   if (formula.wants_loss()) store_kept(kLoss, terms.loss);
   if (!formula.wants_gradients()) return true;
-  const V upstream = load(kSlots.upstream());
+  V upstream = load(kSlots.upstream());
   factor = factor * (upstream * gradient_scale);
   // An element that nothing depends on adds exactly 0, even where its gradient is not finite.
   if (!F::kDropIn && upstream_may_be_zero && FUSEDNLL_RARELY(any(upstream == 0))) {

@@ -28,7 +28,7 @@ struct Memo {
       return term <= kSlope && known ? V(values[term]) : compute();
     } else {
       if (known >> term & 1) return V::load(values + term * kPitch);
-      const V result = compute();
+      V result = compute();
       if (recorded) {
         result.store(values + term * kPitch);
         *recorded |= 1u << term;

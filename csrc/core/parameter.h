@@ -29,7 +29,7 @@ struct Parameter {
         memo(terms) {
     if (!is_linked) return;
     slope = recall(kSlope, [&]() FUSEDNLL_INLINE_LAMBDA {
-      const Linked<V> both = linked(raw, link);
+      Linked<V> both = linked(raw, link);
       value = both.value;
       return both.slope;
     });

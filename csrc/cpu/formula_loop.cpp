@@ -104,6 +104,26 @@ TileFunction choose_drop_in_tile(const Formula& formula) {
   }
 }
 
+// What earlier steps leave for a part is in float32, with no link or terms, and no step asks for a gradient
+// that is always 0. Knowing so also spares the loop from reading what only the careful steps use.
+template <class F>
+TileResult part_tile(const Evaluation& evaluation, const TileStreams& general, int count) {
+  Formula formula = evaluation.formula;
+  TileStreams streams = general;
+  formula.outputs &= ~(F::kFlat << gradient_of(0));
+  bool usual = true;
+  FUSEDNLL_UNROLL
+  for (int i = 0; i < F::kParameters; ++i) {
+    if (!(F::kFromSteps >> i & 1)) continue;
+    formula.links[i] = Link::kIdentity, streams.terms[i] = {};
+    for (Stream* stream : {streams.sources + i, streams.outputs + gradient_of(i)})
+      usual &= std::exchange(stream->kind, Stream::Kind::kComputeType) <= Stream::Kind::kUniform;
+  }
+  if (!usual || !is_same_kind(formula, evaluation.formula))
+    return careful_tile<F, float>(evaluation, general, count);
+  return fast_tile<F, float, /*kHasTerms=*/true>(evaluation, general, count, formula, streams);
+}
+
 // The compiler leaves out all that the formula discards where the target is 0.
 template <class F>
 struct AtZero : F {
@@ -162,11 +182,12 @@ FormulaLoops<T> loops_of_family(const Evaluation& evaluation) {
   FormulaLoops<T> loops{careful_tile<F, T>, careful_tile<F, T>, record_terms<F, T>};
   if constexpr (!kIsLastResort && (kIsFloat32 || !F::kIsPart)) {
     if (evaluation.formula.small_floors) return loops;
-    loops.plain = loops.with_terms = any_tile<F, T>;
-    if constexpr (kIsFloat32 && F::kDropIn) {
-      specialise_drop_in<F>(evaluation, loops);
-    } else if constexpr (kIsFloat32 && !F::kIsPart) {
-      specialise<F>(evaluation.formula, loops);
+    if constexpr (F::kIsPart) {
+      loops.plain = loops.with_terms = part_tile<F>;
+    } else {
+      loops.plain = loops.with_terms = any_tile<F, T>;
+      if constexpr (kIsFloat32 && F::kDropIn) specialise_drop_in<F>(evaluation, loops);
+      if constexpr (kIsFloat32 && !F::kDropIn) specialise<F>(evaluation.formula, loops);
     }
   }
   return loops;

@@ -16,6 +16,8 @@ struct affine : Family</*parameters=*/6> {
   static constexpr bool kLastIsOptional = true;
   static constexpr bool kFiniteInputs = false;
   static constexpr bool kIsPart = true;
+  static constexpr uint32_t kFromSteps = 0b0100111;
+  static constexpr uint32_t kFlat = 0b0100110;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {
     switch (input) {
@@ -37,7 +39,7 @@ struct affine : Family</*parameters=*/6> {
     const Parameter<V>& z = parameters[kZ];
     const Parameter<V>& loc = parameters[kLoc];
     const Parameter<V>& scale = parameters[kScale];
-    const auto either = out_of_range(abs(scale.value)) | out_of_range(abs(loc.slope));
+    auto either = out_of_range(abs(scale.value)) | out_of_range(abs(loc.slope));
     V pull{};
     if (formula.wants_gradient(kLoc) || formula.wants_gradient(kTarget)) {
       pull = base_slope.raw * scale.inverse();
@@ -71,8 +73,8 @@ struct affine : Family</*parameters=*/6> {
     }
     if (formula.wants_gradient(kLoc) || formula.wants_gradient(kScale) || formula.wants_gradient(kTarget)) {
       if (FUSEDNLL_RARELY(detours.take(either))) {
-        const WideParameter<V> wide_scale = scale.wide();
-        const Wide<V> wide_pull = wide(base_slope.raw) / wide_scale.value;
+        WideParameter<V> wide_scale = scale.wide();
+        Wide<V> wide_pull = wide(base_slope.raw) / wide_scale.value;
         loc_gradient = select(either, -narrow(wide_pull * loc.wide().slope), loc_gradient);
         scale_gradient = select(either, narrow(wide(stretch) * wide_scale.log_slope), scale_gradient);
         y_gradient = select(either, narrow(wide_pull), y_gradient);

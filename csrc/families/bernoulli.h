@@ -27,16 +27,16 @@ struct bernoulli : Family</*parameters=*/1> {
   static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
                                                  Detours& detours) {
     const Parameter<V>& logits = parameters[kLogits];
-    const V x = logits.value;
-    const auto is_low = x < 0;
+    V x = logits.value;
+    auto is_low = x < 0;
     // The target's share in the less likely outcome.
-    const V miss = select(is_low, y, 1 - y);
+    V miss = select(is_low, y, 1 - y);
     V loss{}, gradient{};
     if (formula.wants_loss() || formula.wants_gradient(kLogits)) {
-      const Softplus<V> unlikely = softplus(-abs(x));
+      Softplus<V> unlikely = softplus(-abs(x));
       V product_of_pull{};
       if (formula.wants_gradient(kLogits)) {
-        const V pull = select(is_low, unlikely.slope - miss, miss - unlikely.slope);
+        V pull = select(is_low, unlikely.slope - miss, miss - unlikely.slope);
         product_of_pull = pull * logits.slope;
       }
       V fma_of_miss{};
@@ -44,7 +44,7 @@ struct bernoulli : Family</*parameters=*/1> {
         fma_of_miss = fma(miss, abs(x), unlikely.value);
       }
       if (logits.is_linked) {
-        const auto test_of_x = x > V::kHuge;
+        auto test_of_x = x > V::kHuge;
         if (formula.wants_loss()) {
           loss = fma_of_miss;
         }
@@ -52,7 +52,7 @@ struct bernoulli : Family</*parameters=*/1> {
           gradient = product_of_pull;
         }
         if (FUSEDNLL_RARELY(detours.take(test_of_x))) {
-          const WideParameter<V> wide_logits = logits.wide();
+          WideParameter<V> wide_logits = logits.wide();
           loss = select(test_of_x, narrow(wide(miss) * wide_logits.value), loss);
           gradient = select(test_of_x, narrow(wide(miss) * wide_logits.slope), gradient);
         }

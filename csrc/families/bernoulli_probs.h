@@ -27,7 +27,7 @@ struct bernoulli_probs : Family</*parameters=*/1> {
   static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
                                                  Detours& detours) {
     const Parameter<V>& probs = parameters[kProbs];
-    const V p = probs.value;
+    V p = probs.value;
     // Negating would give -0, and -inf below.
     V expm1_of_raw_probs{};
     if (probs.is_exp_of_raw) {
@@ -35,9 +35,9 @@ struct bernoulli_probs : Family</*parameters=*/1> {
     } else {
       expm1_of_raw_probs = p - 1;
     }
-    const V q = 0 - expm1_of_raw_probs;
-    const V other = 1 - y;
-    const auto is_certain = (q == 0) & (other == 0);
+    V q = 0 - expm1_of_raw_probs;
+    V other = 1 - y;
+    auto is_certain = (q == 0) & (other == 0);
     V log_p{}, log_q{}, loss{};
     if (formula.wants_loss() || formula.wants_gradient(kTarget)) {
       log_p = probs.log();
@@ -48,7 +48,7 @@ struct bernoulli_probs : Family</*parameters=*/1> {
     }
     V gradient{};
     if (formula.wants_gradient(kProbs)) {
-      const V push = select(is_certain, 0, other / q);
+      V push = select(is_certain, 0, other / q);
       // A probability that is given as it is may be 0, or so small that its reciprocal overflows.
       gradient =
           probs.is_linked ? fma(push, probs.slope, -y * probs.log_slope()) : push - select(y == 0, 0, y / p);

@@ -35,11 +35,11 @@ struct beta : Family</*parameters=*/2> {
                                                  Detours& detours) {
     const Parameter<V>& concentration1 = parameters[kConcentration1];
     const Parameter<V>& concentration0 = parameters[kConcentration0];
-    const V a = concentration1.value;
-    const V b = concentration0.value;
-    const V rest = 1 - y;
-    const V n = a + b;
-    const auto extreme = far_apart(at_most(at_most(a, b), at_most(y, rest)), n + 1);
+    V a = concentration1.value;
+    V b = concentration0.value;
+    V rest = 1 - y;
+    V n = a + b;
+    auto extreme = far_apart(at_most(at_most(a, b), at_most(y, rest)), n + 1);
     Log1p<V> logarithm{};
     V inverse_n1{}, inverse_n{}, at_n{}, inverse_a1{}, u{};
     if (formula.wants_loss() || formula.wants_gradient(kConcentration1) ||
@@ -53,7 +53,7 @@ struct beta : Family</*parameters=*/2> {
         inverse_a1 = concentration1.once(0, FUSEDNLL_LAZY(reciprocal(a + 1)));
         u = fma(y, b * inverse_a1, -rest);
         // (n + 1) / (a + 1)
-        const V growth = fma(b, inverse_a1, 1);
+        V growth = fma(b, inverse_a1, 1);
         logarithm = log1p(u, y * growth);
       }
     }
@@ -74,24 +74,24 @@ struct beta : Family</*parameters=*/2> {
     V inverse_a1_2{}, loss{};
     if (formula.wants_loss() || formula.wants_gradient(kConcentration0)) {
       inverse_a1_2 = concentration0.once(0, FUSEDNLL_LAZY(reciprocal(b + 1)));
-      const V u_2 = fma(rest, a * inverse_a1_2, -y);
-      const V growth = fma(a, inverse_a1_2, 1);
+      V u_2 = fma(rest, a * inverse_a1_2, -y);
+      V growth = fma(a, inverse_a1_2, 1);
       logarithm_2 = log1p(u_2, rest * growth);
       if (formula.wants_loss()) {
         // From a = 1/2 on, log(share) joins -a log(1 + u), which would cancel it at a = 1.
-        const auto is_small = a < 0.5;
-        const V misfit = fma(select(is_small, a, expm1_of_raw_concentration1), logarithm.shortfall,
-                             select(is_small, u, u + u));
-        const V factor = select(is_small, y, (a + 1) * inverse_n1) * concentration1.inverse();
-        const V stirling_remainder_of_inverse_a1 =
+        auto is_small = a < 0.5;
+        V misfit = fma(select(is_small, a, expm1_of_raw_concentration1), logarithm.shortfall,
+                       select(is_small, u, u + u));
+        V factor = select(is_small, y, (a + 1) * inverse_n1) * concentration1.inverse();
+        V stirling_remainder_of_inverse_a1 =
             concentration1.once(3, FUSEDNLL_LAZY(stirling_remainder(inverse_a1)));
-        const auto is_small_2 = b < 0.5;
-        const V misfit_2 = fma(select(is_small_2, b, expm1_of_raw_concentration0), logarithm_2.shortfall,
-                               select(is_small_2, u_2, u_2 + u_2));
-        const V factor_2 = select(is_small_2, rest, (b + 1) * inverse_n1) * concentration0.inverse();
-        const V stirling_remainder_of_inverse_a1_2 =
+        auto is_small_2 = b < 0.5;
+        V misfit_2 = fma(select(is_small_2, b, expm1_of_raw_concentration0), logarithm_2.shortfall,
+                         select(is_small_2, u_2, u_2 + u_2));
+        V factor_2 = select(is_small_2, rest, (b + 1) * inverse_n1) * concentration0.inverse();
+        V stirling_remainder_of_inverse_a1_2 =
             concentration0.once(3, FUSEDNLL_LAZY(stirling_remainder(inverse_a1_2)));
-        const V roots =
+        V roots =
             fma(0.5, quick_log((a + 1) * inverse_n1 * (b + 1)), kLog2Pi / 2 - stirling_remainder(inverse_n1));
         loss = misfit + stirling_remainder_of_inverse_a1 + (misfit_2 + stirling_remainder_of_inverse_a1_2) +
                (quick_log(factor * n * factor_2) + roots);
@@ -99,20 +99,20 @@ struct beta : Family</*parameters=*/2> {
     }
     V concentration1_gradient{};
     if (formula.wants_gradient(kConcentration1)) {
-      const V digamma_remainder_of_inverse_a1 = concentration1.once(2, [&]() FUSEDNLL_INLINE_LAMBDA {
+      V digamma_remainder_of_inverse_a1 = concentration1.once(2, [&]() FUSEDNLL_INLINE_LAMBDA {
         // digamma(a + 1) - digamma(n + 1) - log(share). The step back down takes off 1 / a - 1 / n.
         return digamma_remainder(inverse_a1);
       });
-      const V slope = digamma_remainder_of_inverse_a1 - at_n - logarithm.value;
-      const V gradient = fma(concentration1.slope, slope, -concentration1.log_slope() * (b * inverse_n));
+      V slope = digamma_remainder_of_inverse_a1 - at_n - logarithm.value;
+      V gradient = fma(concentration1.slope, slope, -concentration1.log_slope() * (b * inverse_n));
       concentration1_gradient = gradient;
     }
     V concentration0_gradient{};
     if (formula.wants_gradient(kConcentration0)) {
-      const V digamma_remainder_of_inverse_a1 =
+      V digamma_remainder_of_inverse_a1 =
           concentration0.once(2, FUSEDNLL_LAZY(digamma_remainder(inverse_a1_2)));
-      const V slope = digamma_remainder_of_inverse_a1 - at_n - logarithm_2.value;
-      const V gradient = fma(concentration0.slope, slope, -concentration0.log_slope() * (a * inverse_n));
+      V slope = digamma_remainder_of_inverse_a1 - at_n - logarithm_2.value;
+      V gradient = fma(concentration0.slope, slope, -concentration0.log_slope() * (a * inverse_n));
       concentration0_gradient = gradient;
     }
     V target_gradient{};
@@ -132,29 +132,29 @@ struct beta : Family</*parameters=*/2> {
       }
       // The same in wide numbers, and at the ends of the interval. In this order a GPU has registers enough.
       // Where the share is 0, the density is 0 or infinite unless its power is 0.
-      const V at_end = select(y == 0,
-                              select(expm1_of_raw_concentration1 == 0, -concentration0.log(),
-                                     expm1_of_raw_concentration1 * INFINITY),
-                              select(expm1_of_raw_concentration0 == 0, -concentration1.log(),
-                                     expm1_of_raw_concentration0 * INFINITY));
-      const WideParameter<V> wide_concentration1 = concentration1.wide();
-      const Wide<V> careful_a = wide_concentration1.value;
-      const WideParameter<V> wide_concentration0 = concentration0.wide();
-      const Wide<V> careful_b = wide_concentration0.value;
-      const V careful_rest = 1 - y;
-      const V y_gradient = narrow(
+      V at_end = select(y == 0,
+                        select(expm1_of_raw_concentration1 == 0, -concentration0.log(),
+                               expm1_of_raw_concentration1 * INFINITY),
+                        select(expm1_of_raw_concentration0 == 0, -concentration1.log(),
+                               expm1_of_raw_concentration0 * INFINITY));
+      WideParameter<V> wide_concentration1 = concentration1.wide();
+      Wide<V> careful_a = wide_concentration1.value;
+      WideParameter<V> wide_concentration0 = concentration0.wide();
+      Wide<V> careful_b = wide_concentration0.value;
+      V careful_rest = 1 - y;
+      V y_gradient = narrow(
           select_wide(overflows(b), careful_b, wide(expm1_of_raw_concentration0)) / wide(careful_rest) -
           select_wide(overflows(a), careful_a, wide(expm1_of_raw_concentration1)) / wide(y));
-      const Wide<V> n1 = careful_a + careful_b + Wide<V>{1, 0};
-      const V roots = fma(0.5, wide_log((careful_a + Wide<V>{1, 0}) * (careful_b + Wide<V>{1, 0}) / n1),
-                          kLog2Pi / 2 - stirling_remainder(narrow(Wide<V>{1, 0} / n1)));
-      const WideBetaSide<V> one = wide_beta_side(careful_a, expm1_of_raw_concentration1,
-                                                 wide_concentration1.log_slope, careful_b, y, careful_rest);
-      const V partial = one.misfit + roots;
-      const Wide<V> factor = one.factor * (careful_a + careful_b);
-      const WideBetaSide<V> zero = wide_beta_side(careful_b, expm1_of_raw_concentration0,
-                                                  wide_concentration0.log_slope, careful_a, careful_rest, y);
-      const V inside = partial + zero.misfit + wide_log(factor * zero.factor);
+      Wide<V> n1 = careful_a + careful_b + Wide<V>{1, 0};
+      V roots = fma(0.5, wide_log((careful_a + Wide<V>{1, 0}) * (careful_b + Wide<V>{1, 0}) / n1),
+                    kLog2Pi / 2 - stirling_remainder(narrow(Wide<V>{1, 0} / n1)));
+      WideBetaSide<V> one = wide_beta_side(careful_a, expm1_of_raw_concentration1,
+                                           wide_concentration1.log_slope, careful_b, y, careful_rest);
+      V partial = one.misfit + roots;
+      Wide<V> factor = one.factor * (careful_a + careful_b);
+      WideBetaSide<V> zero = wide_beta_side(careful_b, expm1_of_raw_concentration0,
+                                            wide_concentration0.log_slope, careful_a, careful_rest, y);
+      V inside = partial + zero.misfit + wide_log(factor * zero.factor);
       loss = select(extreme, select((y == 0) | (y == 1), at_end, inside), loss);
       concentration1_gradient = select(extreme, one.gradient, concentration1_gradient);
       concentration0_gradient = select(extreme, zero.gradient, concentration0_gradient);

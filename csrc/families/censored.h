@@ -13,6 +13,8 @@ struct censored : Family</*parameters=*/3> {
   static constexpr const char* kName = "censored";
   static constexpr bool kFiniteInputs = false;
   static constexpr bool kIsPart = true;
+  static constexpr uint32_t kFromSteps = 0b0111;
+  static constexpr uint32_t kFlat = 0b1100;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {
     switch (input) {

@@ -14,6 +14,8 @@ struct class_index : Family</*parameters=*/1> {
   enum { kRoom, kTarget };
   static constexpr const char* kName = "class_index";
   static constexpr bool kIsPart = true;
+  static constexpr uint32_t kFromSteps = 0b01;
+  static constexpr uint32_t kFlat = 0b10;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {
     switch (input) {
@@ -27,7 +29,7 @@ struct class_index : Family</*parameters=*/1> {
                                                  Detours& detours) {
     V validity{};
     if (formula.wants_loss() || formula.wants_gradient(kRoom)) {
-      const auto is_whole = (y >= V::Lane::kIntegerStep / 2) | (round(y) == y);
+      auto is_whole = (y >= V::Lane::kIntegerStep / 2) | (round(y) == y);
       validity = select(is_whole, V(1), V(NAN));
     }
     return {validity, {validity, 0}};

@@ -24,7 +24,7 @@ struct exponential : Family</*parameters=*/1> {
   static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
                                                  Detours& detours) {
     const Parameter<V>& rate = parameters[kRate];
-    const auto overflowed = rate.value > V::kHuge;
+    auto overflowed = rate.value > V::kHuge;
     V log_slope_rate{}, rate_gradient{};
     if (formula.wants_gradient(kRate)) {
       log_slope_rate = rate.log_slope();
@@ -36,7 +36,7 @@ struct exponential : Family</*parameters=*/1> {
     }
     if (formula.wants_loss() || formula.wants_gradient(kRate)) {
       if (FUSEDNLL_RARELY(detours.take(overflowed))) {
-        const V events = narrow(wide(y) * rate.wide().value);
+        V events = narrow(wide(y) * rate.wide().value);
         loss = select(overflowed, events - rate.log(), loss);
         rate_gradient = select(overflowed, (events - 1) * log_slope_rate, rate_gradient);
       }

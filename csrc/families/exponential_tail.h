@@ -17,6 +17,8 @@ struct exponential_tail : Family</*parameters=*/2> {
   enum { kRate, kSide, kTarget };
   static constexpr const char* kName = "exponential_tail";
   static constexpr bool kIsPart = true;
+  static constexpr uint32_t kFromSteps = 0b010;
+  static constexpr uint32_t kFlat = 0b010;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {
     switch (input) {
@@ -31,12 +33,12 @@ struct exponential_tail : Family</*parameters=*/2> {
                                                  Detours& detours) {
     const Parameter<V>& rate = parameters[kRate];
     const Parameter<V>& side = parameters[kSide];
-    const auto is_upper = side.value > 0;
-    const V hazard = rate.value * y;
+    auto is_upper = side.value > 0;
+    V hazard = rate.value * y;
     V loss{}, rate_gradient{}, y_gradient{};
     if (formula.wants_loss() || formula.wants_gradient(kRate) || formula.wants_gradient(kTarget)) {
-      const HazardTail<V> tail = hazard_tail(is_upper, hazard, quick_log(hazard));
-      const auto extreme = far_apart(at_most(rate.value, y), rate.value + y) | out_of_range(hazard);
+      HazardTail<V> tail = hazard_tail(is_upper, hazard, quick_log(hazard));
+      auto extreme = far_apart(at_most(rate.value, y), rate.value + y) | out_of_range(hazard);
       if (formula.wants_loss()) {
         loss = tail.loss;
       }
@@ -47,10 +49,10 @@ struct exponential_tail : Family</*parameters=*/2> {
         y_gradient = tail.log_slope / y;
       }
       if (FUSEDNLL_RARELY(detours.take(extreme))) {
-        const Wide<V> reached = wide(select(y < 0, 0, y));
-        const WideParameter<V> wide_rate = rate.wide();
-        const Wide<V> product = reached * wide_rate.value;
-        const WideHazardTail<V> far = wide_hazard_tail(is_upper, product, wide_log(product));
+        Wide<V> reached = wide(select(y < 0, 0, y));
+        WideParameter<V> wide_rate = rate.wide();
+        Wide<V> product = reached * wide_rate.value;
+        WideHazardTail<V> far = wide_hazard_tail(is_upper, product, wide_log(product));
         // The upper tail's gradients are not 0 where one factor of H is.
         loss = select(extreme, far.loss, loss);
         rate_gradient = select(

@@ -31,34 +31,33 @@ struct gamma : Family</*parameters=*/2> {
                                                  Detours& detours) {
     const Parameter<V>& concentration = parameters[kConcentration];
     const Parameter<V>& rate = parameters[kRate];
-    const V a = concentration.value;
-    const V b = rate.value;
+    V a = concentration.value;
+    V b = rate.value;
     // Stirling's series at n = y + 1 and q = mean / n turns the Poisson loss into
     //   n (q - 1) - y log q + log(2 pi n) / 2 + remainder(n),
     // whose first two terms, the misfit, can be had without cancellation from either q or log q.
     // At n = max(y, 1), and with no remainder, it is torch's approximation wherever y > 1.
-    const V n = a + 1;
-    const V inverse_n = concentration.once(0, FUSEDNLL_LAZY(reciprocal(n)));
-    const V q = b * y * inverse_n;
-    const auto extreme = far_apart(at_most(at_most(a, b), at_most(y, q)), a + b + (y + q));
+    V n = a + 1;
+    V inverse_n = concentration.once(0, FUSEDNLL_LAZY(reciprocal(n)));
+    V q = b * y * inverse_n;
+    auto extreme = far_apart(at_most(at_most(a, b), at_most(y, q)), a + b + (y + q));
     V loss{}, concentration_gradient{};
     if (formula.wants_loss() || formula.wants_gradient(kConcentration)) {
-      const V log_q = log(q);
+      V log_q = log(q);
       if (formula.wants_loss()) {
-        const V excess = q - 1;
-        const V shortfall = excess - log_q;
-        const V fma_of_log_n = concentration.once(1, [&]() FUSEDNLL_INLINE_LAMBDA {
-          const V log_n = quick_log(n);
+        V excess = q - 1;
+        V shortfall = excess - log_q;
+        V fma_of_log_n = concentration.once(1, [&]() FUSEDNLL_INLINE_LAMBDA {
+          V log_n = quick_log(n);
           return fma(0.5, log_n, kLog2Pi / 2);
         });
-        const V leading = fma(a, shortfall, excess) + fma_of_log_n;
-        const V stirling_remainder_of_inverse_n =
+        V leading = fma(a, shortfall, excess) + fma_of_log_n;
+        V stirling_remainder_of_inverse_n =
             concentration.once(2, FUSEDNLL_LAZY(stirling_remainder(inverse_n)));
         loss = leading + stirling_remainder_of_inverse_n + log(y * concentration.inverse());
       }
       if (formula.wants_gradient(kConcentration)) {
-        const V digamma_remainder_of_inverse_n =
-            concentration.once(3, FUSEDNLL_LAZY(digamma_remainder(inverse_n)));
+        V digamma_remainder_of_inverse_n = concentration.once(3, FUSEDNLL_LAZY(digamma_remainder(inverse_n)));
         concentration_gradient =
             fma(concentration.slope, digamma_remainder_of_inverse_n - log_q, -concentration.log_slope());
       }
@@ -72,24 +71,24 @@ struct gamma : Family</*parameters=*/2> {
       target_gradient = b - (a - 1) / y;
     }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
-      const WideParameter<V> wide_concentration = concentration.wide();
+      WideParameter<V> wide_concentration = concentration.wide();
       // The same in wide numbers, and at y = 0.
-      const Wide<V> careful_a = wide_concentration.value;
-      const WideParameter<V> wide_rate = rate.wide();
-      const Wide<V> careful_b = wide_rate.value;
-      const Wide<V> outcome = wide(y);
+      Wide<V> careful_a = wide_concentration.value;
+      WideParameter<V> wide_rate = rate.wide();
+      Wide<V> careful_b = wide_rate.value;
+      Wide<V> outcome = wide(y);
       // At y = 0 with a = 1 the term (a - 1) log y is 0, as it is at y = 1.
-      const auto at_origin = (y == 0) & (a == 1);
-      const Wide<V> mean = careful_b * select_wide(at_origin, Wide<V>{1, 0}, outcome);
-      const Wide<V> careful_n = careful_a + Wide<V>{1, 0};
-      const Wide<V> excess = (mean - careful_a - Wide<V>{1, 0}) / careful_n;
-      const V careful_inverse_n = narrow(Wide<V>{1, 0} / careful_n);
-      const WideLog1p<V> log_q = wide_log1p(excess, mean / careful_n);
-      const V misfit = narrow(careful_a * log_q.shortfall + excess);
-      const V rest = fma(0.5, wide_log(careful_n), kLog2Pi / 2) + stirling_remainder(careful_inverse_n) +
-                     wide_log(outcome / careful_a);
-      const V at_zero = select(at_origin, -rate.log(), (a - 1) * INFINITY);
-      const Wide<V> slope = wide(scaled_digamma_remainder(careful_inverse_n)) / careful_n - log_q.value;
+      auto at_origin = (y == 0) & (a == 1);
+      Wide<V> mean = careful_b * select_wide(at_origin, Wide<V>{1, 0}, outcome);
+      Wide<V> careful_n = careful_a + Wide<V>{1, 0};
+      Wide<V> excess = (mean - careful_a - Wide<V>{1, 0}) / careful_n;
+      V careful_inverse_n = narrow(Wide<V>{1, 0} / careful_n);
+      WideLog1p<V> log_q = wide_log1p(excess, mean / careful_n);
+      V misfit = narrow(careful_a * log_q.shortfall + excess);
+      V rest = fma(0.5, wide_log(careful_n), kLog2Pi / 2) + stirling_remainder(careful_inverse_n) +
+               wide_log(outcome / careful_a);
+      V at_zero = select(at_origin, -rate.log(), (a - 1) * INFINITY);
+      Wide<V> slope = wide(scaled_digamma_remainder(careful_inverse_n)) / careful_n - log_q.value;
       loss = select(extreme, select(y == 0, at_zero, misfit + rest), loss);
       concentration_gradient =
           select(extreme, narrow(wide_concentration.slope * slope - wide_concentration.log_slope),

@@ -29,8 +29,8 @@ struct gaussian_nll : Family</*parameters=*/2> {
                                                  Detours& detours) {
     const Parameter<V>& input = parameters[kInput];
     const Parameter<V>& var = parameters[kVar];
-    const V error = input.value - y;
-    const V variance = at_least(var.value, V(formula.options[kEps]));
+    V error = input.value - y;
+    V variance = at_least(var.value, V(formula.options[kEps]));
     V inverse{};
     if (formula.is_positive(kEps)) {
       inverse = var.once(0, [&]() FUSEDNLL_INLINE_LAMBDA {
@@ -39,17 +39,17 @@ struct gaussian_nll : Family</*parameters=*/2> {
       });
     }
     // Dividing before squaring keeps every intermediate in range whenever the result is.
-    const V pull = formula.is_positive(kEps) ? error * inverse : error / variance;
-    const V half_square = 0.5 * error * pull;
+    V pull = formula.is_positive(kEps) ? error * inverse : error / variance;
+    V half_square = 0.5 * error * pull;
     V loss{};
     if (formula.wants_loss()) {
-      const V log_of_variance = var.once(1, FUSEDNLL_LAZY(log(variance)));
-      const V plain = fma(0.5, log_of_variance, half_square);
+      V log_of_variance = var.once(1, FUSEDNLL_LAZY(log(variance)));
+      V plain = fma(0.5, log_of_variance, half_square);
       loss = formula.constant == Constant::kExact ? plain + kLog2Pi / 2 : plain;
     }
     V var_gradient{};
     if (formula.wants_gradient(kVar)) {
-      const V difference_of_half_square = 0.5 - half_square;
+      V difference_of_half_square = 0.5 - half_square;
       var_gradient = formula.is_positive(kEps) ? difference_of_half_square * inverse
                                                : difference_of_half_square / variance;
     }

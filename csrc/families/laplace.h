@@ -27,13 +27,13 @@ struct laplace : Family</*parameters=*/2> {
                                                  Detours& detours) {
     const Parameter<V>& loc = parameters[kLoc];
     const Parameter<V>& scale = parameters[kScale];
-    const V error = y - loc.value;
-    const V inverse_scale = scale.inverse();
-    const V pull = select(error == 0, 0, select(error < 0, -inverse_scale, inverse_scale));
-    const V ratio = abs(error) * inverse_scale;
-    const auto overflowed = overflows(ratio + scale.value);
+    V error = y - loc.value;
+    V inverse_scale = scale.inverse();
+    V pull = select(error == 0, 0, select(error < 0, -inverse_scale, inverse_scale));
+    V ratio = abs(error) * inverse_scale;
+    auto overflowed = overflows(ratio + scale.value);
     // An underflowed location would put a target of 0 on the kink.
-    const auto extreme = loc.is_linked ? overflowed | (loc.value < V::kTiny) : overflowed;
+    auto extreme = loc.is_linked ? overflowed | (loc.value < V::kTiny) : overflowed;
     V distance = ratio;
     V target_gradient = pull;
     V loc_gradient{};
@@ -45,13 +45,13 @@ struct laplace : Family</*parameters=*/2> {
       scale_gradient = (1 - ratio) * scale.log_slope();
     }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
-      const WideParameter<V> wide_loc = loc.wide();
-      const Wide<V> careful_error = wide(y) - wide_loc.value;
-      const V sign = select(careful_error.factor == 0, 0, select(careful_error.factor < 0, V(-1), V(1)));
-      const WideParameter<V> wide_scale = scale.wide();
-      const Wide<V> careful_pull = Wide<V>{sign, 0} / wide_scale.value;
-      const Wide<V> careful_ratio = careful_error * careful_pull;
-      const V careful_scale_gradient = narrow((Wide<V>{1, 0} - careful_ratio) * wide_scale.log_slope);
+      WideParameter<V> wide_loc = loc.wide();
+      Wide<V> careful_error = wide(y) - wide_loc.value;
+      V sign = select(careful_error.factor == 0, 0, select(careful_error.factor < 0, V(-1), V(1)));
+      WideParameter<V> wide_scale = scale.wide();
+      Wide<V> careful_pull = Wide<V>{sign, 0} / wide_scale.value;
+      Wide<V> careful_ratio = careful_error * careful_pull;
+      V careful_scale_gradient = narrow((Wide<V>{1, 0} - careful_ratio) * wide_scale.log_slope);
       distance = select(extreme, narrow(careful_ratio), distance);
       loc_gradient = select(extreme, -narrow(careful_pull * wide_loc.slope), loc_gradient);
       scale_gradient = select(extreme, careful_scale_gradient, scale_gradient);
@@ -59,7 +59,7 @@ struct laplace : Family</*parameters=*/2> {
     }
     V loss{};
     if (formula.wants_loss()) {
-      const V loss_2 = scale.log() + distance;
+      V loss_2 = scale.log() + distance;
       loss = formula.constant == Constant::kExact ? loss_2 + kLog2 : loss_2;
     }
     return {loss, {loc_gradient, scale_gradient, target_gradient}};

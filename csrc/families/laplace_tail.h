@@ -17,6 +17,8 @@ struct laplace_tail : Family</*parameters=*/3> {
   enum { kLoc, kScale, kSide, kTarget };
   static constexpr const char* kName = "laplace_tail";
   static constexpr bool kIsPart = true;
+  static constexpr uint32_t kFromSteps = 0b0100;
+  static constexpr uint32_t kFlat = 0b0100;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {
     switch (input) {
@@ -36,17 +38,17 @@ struct laplace_tail : Family</*parameters=*/3> {
     V loss{}, loc_gradient{}, spread_gradient{}, y_gradient{};
     if (formula.wants_loss() || formula.wants_gradient(kLoc) || formula.wants_gradient(kScale) ||
         formula.wants_gradient(kTarget)) {
-      const V inverse_scale = scale.inverse();
+      V inverse_scale = scale.inverse();
       // The slope of z in loc.
-      const V rise = side.value * inverse_scale;
-      const V z = (loc.value - y) * rise;
+      V rise = side.value * inverse_scale;
+      V z = (loc.value - y) * rise;
       // P(Z > |z|), and the density too.
-      const V beyond = 0.5 * exp(-abs(z));
-      const V within = 1 - beyond;
+      V beyond = 0.5 * exp(-abs(z));
+      V within = 1 - beyond;
       // The most that tail.slope is multiplied by. While that is in range, tail.slope may underflow
       // unnoticed.
-      const V lever = (abs(z) + 1) * inverse_scale;
-      const auto overflows_2 = overflows(lever + scale.value);
+      V lever = (abs(z) + 1) * inverse_scale;
+      auto overflows_2 = overflows(lever + scale.value);
       V select_2{}, pull{};
       if (formula.wants_gradient(kLoc) || formula.wants_gradient(kScale) || formula.wants_gradient(kTarget)) {
         select_2 = select(z < 0, 1, beyond / within);
@@ -67,20 +69,20 @@ struct laplace_tail : Family</*parameters=*/3> {
         y_gradient = pull;
       }
       if (FUSEDNLL_RARELY(detours.take(overflows_2))) {
-        const WideParameter<V> wide_scale = scale.wide();
+        WideParameter<V> wide_scale = scale.wide();
         // The same in wide numbers.
-        const Wide<V> careful_scale = Wide<V>{side.value, 0} * wide_scale.value;
-        const WideParameter<V> wide_loc = loc.wide();
-        const Wide<V> careful_z = (wide_loc.value - wide(y)) / careful_scale;
-        const V plain = narrow(careful_z);
-        const V careful_beyond = 0.5 * exp(-abs(plain));
-        const V careful_within = 1 - careful_beyond;
-        const V careful_select = select(plain < 0, 1, careful_beyond / careful_within);
+        Wide<V> careful_scale = Wide<V>{side.value, 0} * wide_scale.value;
+        WideParameter<V> wide_loc = loc.wide();
+        Wide<V> careful_z = (wide_loc.value - wide(y)) / careful_scale;
+        V plain = narrow(careful_z);
+        V careful_beyond = 0.5 * exp(-abs(plain));
+        V careful_within = 1 - careful_beyond;
+        V careful_select = select(plain < 0, 1, careful_beyond / careful_within);
         // Where the slope underflows, the probability is 1.
-        const Wide<V> slope =
+        Wide<V> slope =
             select_wide(careful_select < V::kTiny, wide_exp(-abs(plain) - kLog2), wide(careful_select));
-        const Wide<V> careful_pull = slope / careful_scale;
-        const Wide<V> careful_spread_gradient = slope * careful_z * wide_scale.log_slope;
+        Wide<V> careful_pull = slope / careful_scale;
+        Wide<V> careful_spread_gradient = slope * careful_z * wide_scale.log_slope;
         loss = select(overflows_2,
                       -select(plain < 0, plain - kLog2, log1p(-careful_beyond, careful_within).value), loss);
         loc_gradient = select(overflows_2, -narrow(careful_pull * wide_loc.slope), loc_gradient);

@@ -27,12 +27,12 @@ struct log_normal : Family</*parameters=*/2> {
                                                  Detours& detours) {
     const Parameter<V>& loc = parameters[kLoc];
     const Parameter<V>& scale = parameters[kScale];
-    const V log_y = log(y);
-    const V inverse_scale = scale.inverse();
-    const V z = (log_y - loc.value) * inverse_scale;
-    const V pull = z * inverse_scale;
+    V log_y = log(y);
+    V inverse_scale = scale.inverse();
+    V z = (log_y - loc.value) * inverse_scale;
+    V pull = z * inverse_scale;
     // The logarithm of a scale that is far from 1 may cancel the target's.
-    const auto extreme = overflows(z * z) | (scale.value + inverse_scale > 100000);
+    auto extreme = overflows(z * z) | (scale.value + inverse_scale > 100000);
     V plain{};
     if (formula.wants_loss()) {
       plain = fma(0.5 * z, z, scale.log() + log_y);
@@ -50,11 +50,11 @@ struct log_normal : Family</*parameters=*/2> {
       target_gradient = (1 + pull) / y;
     }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
-      const WideParameter<V> wide_loc = loc.wide();
-      const WideParameter<V> wide_scale = scale.wide();
+      WideParameter<V> wide_loc = loc.wide();
+      WideParameter<V> wide_scale = scale.wide();
       // The same in wide numbers, and at y = 0.
-      const Wide<V> careful_z = (wide(log_y) - wide_loc.value) / wide_scale.value;
-      const Wide<V> careful_pull = careful_z / wide_scale.value;
+      Wide<V> careful_z = (wide(log_y) - wide_loc.value) / wide_scale.value;
+      Wide<V> careful_pull = careful_z / wide_scale.value;
       plain = select(
           extreme,
           select(y == 0, INFINITY,

@@ -17,6 +17,8 @@ struct log_normal_tail : Family</*parameters=*/3> {
   enum { kLoc, kScale, kSide, kTarget };
   static constexpr const char* kName = "log_normal_tail";
   static constexpr bool kIsPart = true;
+  static constexpr uint32_t kFromSteps = 0b0100;
+  static constexpr uint32_t kFlat = 0b0100;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {
     switch (input) {
@@ -36,17 +38,17 @@ struct log_normal_tail : Family</*parameters=*/3> {
     V loss{}, loc_gradient{}, spread_gradient{}, y_gradient{};
     if (formula.wants_loss() || formula.wants_gradient(kLoc) || formula.wants_gradient(kScale) ||
         formula.wants_gradient(kTarget)) {
-      const V bound = log(y);
-      const V inverse_scale = scale.inverse();
+      V bound = log(y);
+      V inverse_scale = scale.inverse();
       // The slope of z in loc.
-      const V rise = side.value * inverse_scale;
-      const V z = (loc.value - bound) * rise;
-      const LogCdf<V> tail = log_ndtr(z);
-      const V inverse_y = reciprocal(y);
+      V rise = side.value * inverse_scale;
+      V z = (loc.value - bound) * rise;
+      LogCdf<V> tail = log_ndtr(z);
+      V inverse_y = reciprocal(y);
       // The most that tail.slope is multiplied by. While that is in range, tail.slope may underflow
       // unnoticed.
-      const V lever = (abs(z) + 1) * inverse_scale * at_least(inverse_y, 1) + inverse_y;
-      const auto overflows_2 = overflows(lever + scale.value);
+      V lever = (abs(z) + 1) * inverse_scale * at_least(inverse_y, 1) + inverse_y;
+      auto overflows_2 = overflows(lever + scale.value);
       V pull{};
       if (formula.wants_gradient(kLoc) || formula.wants_gradient(kTarget)) {
         pull = tail.slope * rise;
@@ -64,19 +66,19 @@ struct log_normal_tail : Family</*parameters=*/3> {
         y_gradient = pull * inverse_y;
       }
       if (FUSEDNLL_RARELY(detours.take(overflows_2))) {
-        const V far_bound = select(y < 0, -INFINITY, bound);
-        const WideParameter<V> wide_scale = scale.wide();
+        V far_bound = select(y < 0, -INFINITY, bound);
+        WideParameter<V> wide_scale = scale.wide();
         // The same in wide numbers.
-        const Wide<V> careful_scale = Wide<V>{side.value, 0} * wide_scale.value;
-        const WideParameter<V> wide_loc = loc.wide();
-        const Wide<V> careful_z = (wide_loc.value - wide(far_bound)) / careful_scale;
-        const V plain = narrow(careful_z);
-        const LogCdf<V> careful_tail = log_ndtr(plain);
+        Wide<V> careful_scale = Wide<V>{side.value, 0} * wide_scale.value;
+        WideParameter<V> wide_loc = loc.wide();
+        Wide<V> careful_z = (wide_loc.value - wide(far_bound)) / careful_scale;
+        V plain = narrow(careful_z);
+        LogCdf<V> careful_tail = log_ndtr(plain);
         // Where the slope underflows, the probability is 1.
-        const Wide<V> slope = select_wide(careful_tail.slope < V::kTiny, wide_exp(normal_log_density(plain)),
-                                          wide(careful_tail.slope));
-        const Wide<V> careful_pull = slope / careful_scale;
-        const Wide<V> careful_spread_gradient = slope * careful_z * wide_scale.log_slope;
+        Wide<V> slope = select_wide(careful_tail.slope < V::kTiny, wide_exp(normal_log_density(plain)),
+                                    wide(careful_tail.slope));
+        Wide<V> careful_pull = slope / careful_scale;
+        Wide<V> careful_spread_gradient = slope * careful_z * wide_scale.log_slope;
         loss = select(overflows_2, -careful_tail.value, loss);
         loc_gradient = select(overflows_2, -narrow(careful_pull * wide_loc.slope), loc_gradient);
         spread_gradient = select(overflows_2, narrow(careful_spread_gradient), spread_gradient);

@@ -37,16 +37,16 @@ struct negative_binomial : Family</*parameters=*/3> {
     const Parameter<V>& mean = parameters[kMean];
     const Parameter<V>& concentration = parameters[kConcentration];
     const Parameter<V>& exposure = parameters[kExposure];
-    const V m = formula.has(kExposure) ? mean.value * exposure.value : mean.value;
+    V m = formula.has(kExposure) ? mean.value * exposure.value : mean.value;
     // Beyond these bounds the remainders no longer change, and the other terms are redone.
-    const V r = at_most(at_least(concentration.value, V::kTiny), V::kHuge / 4);
-    const V n = r + y;
-    const V inverse_total = reciprocal(r + m);
-    const V p = r * inverse_total;
-    const V share = m * inverse_total;
-    const V y_or_1 = select(y == 0, 1, y);
-    const V least_factor = formula.has(kExposure) ? at_most(m, at_most(mean.value, exposure.value)) : m;
-    const auto extreme = far_apart(at_most(least_factor, at_most(r, y_or_1)), n + m);
+    V r = at_most(at_least(concentration.value, V::kTiny), V::kHuge / 4);
+    V n = r + y;
+    V inverse_total = reciprocal(r + m);
+    V p = r * inverse_total;
+    V share = m * inverse_total;
+    V y_or_1 = select(y == 0, 1, y);
+    V least_factor = formula.has(kExposure) ? at_most(m, at_most(mean.value, exposure.value)) : m;
+    auto extreme = far_apart(at_most(least_factor, at_most(r, y_or_1)), n + m);
     Log1p<V> log_a{};
     V inverse_r{};
     if (formula.wants_loss() || formula.wants_gradient(kConcentration)) {
@@ -61,15 +61,14 @@ struct negative_binomial : Family</*parameters=*/3> {
     }
     V lgamma_remainders{}, exact{};
     if (formula.wants_loss()) {
-      const V bases = factorial_base(r) / factorial_base(n) * factorial_base(y);
-      const V factorial_remainder_of_r = concentration.once(0, FUSEDNLL_LAZY(factorial_remainder(r)));
-      const V rests =
-          factorial_remainder_of_r - factorial_remainder(n) + (factorial_remainder(y) + kLog2Pi / 2);
+      V bases = factorial_base(r) / factorial_base(n) * factorial_base(y);
+      V factorial_remainder_of_r = concentration.once(0, FUSEDNLL_LAZY(factorial_remainder(r)));
+      V rests = factorial_remainder_of_r - factorial_remainder(n) + (factorial_remainder(y) + kLog2Pi / 2);
       lgamma_remainders = fma(0.5, quick_log(bases), rests);
-      const V lgammas = log(fma(y, inverse_r, 1)) + lgamma_remainders;
+      V lgammas = log(fma(y, inverse_r, 1)) + lgamma_remainders;
       // log(m (r + x) / (x (r + m))), for x > 0.
-      const V inverse_x = reciprocal(y_or_1);
-      const V total = fma(
+      V inverse_x = reciprocal(y_or_1);
+      V total = fma(
           -r, log_a.value,
           select(y == 0, 0,
                  fma(-y, log1p(p * (m - y_or_1) * inverse_x, share * fma(r, inverse_x, 1)).value, lgammas)));
@@ -77,22 +76,21 @@ struct negative_binomial : Family</*parameters=*/3> {
     }
     V digamma_remainders{}, r_gradient{};
     if (formula.wants_gradient(kConcentration)) {
-      const V step = y * inverse_n1 * inverse_r;
-      const V digamma_remainder_2 =
-          concentration.once(1, FUSEDNLL_LAZY(digamma_remainder(reciprocal(r + 1))));
+      V step = y * inverse_n1 * inverse_r;
+      V digamma_remainder_2 = concentration.once(1, FUSEDNLL_LAZY(digamma_remainder(reciprocal(r + 1))));
       digamma_remainders = r * (log1p(step, 1 + step).value + (digamma_remainder_2 - at_n));
       // r (digamma(r) - digamma(n) + log(1 + m / r) + a - 1), with the logarithms merged.
-      const V log_r_gradient = fma(r, log_a.shortfall, select(y == 0, 0, digamma_remainders - y / n));
+      V log_r_gradient = fma(r, log_a.shortfall, select(y == 0, 0, digamma_remainders - y / n));
       r_gradient = log_r_gradient * concentration.log_slope();
     }
     V from_y_to_n{}, exact_y_gradient{};
     if (formula.wants_gradient(kTarget)) {
       from_y_to_n = digamma_remainder(reciprocal(y + 1)) - at_n;
       // digamma(y + 1) - digamma(n) + log(1 + r / m)
-      const V sum_of_y = y + 1;
-      const V inverse_x = reciprocal(sum_of_y);
-      const V y_slope = from_y_to_n + reciprocal(n) -
-                        log1p(p * (m - sum_of_y) * inverse_x, share * fma(r, inverse_x, 1)).value;
+      V sum_of_y = y + 1;
+      V inverse_x = reciprocal(sum_of_y);
+      V y_slope = from_y_to_n + reciprocal(n) -
+                  log1p(p * (m - sum_of_y) * inverse_x, share * fma(r, inverse_x, 1)).value;
       exact_y_gradient = y_slope;
     }
     V mean_gradient{};
@@ -105,32 +103,31 @@ struct negative_binomial : Family</*parameters=*/3> {
       exposure_gradient = p * fma(exposure.slope, mean.value, -y * exposure.log_slope());
     }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
-      const WideParameter<V> wide_mean = mean.wide();
-      const WideParameter<V> wide_concentration = concentration.wide();
-      const WideParameter<V> wide_exposure = exposure.wide();
+      WideParameter<V> wide_mean = mean.wide();
+      WideParameter<V> wide_concentration = concentration.wide();
+      WideParameter<V> wide_exposure = exposure.wide();
       // The same in wide numbers.
       // With r = m = y = 0 the loss is 0, but its gradients depend on m / r. Torch's form has the exposure
       // equal to r, so the zeros are taken as equal small numbers.
-      const auto has_no_mean = (wide_mean.value.factor == 0) | (wide_exposure.value.factor == 0);
-      const auto vanishes = ((y == 0) & (wide_concentration.value.factor == 0)) & has_no_mean;
-      const Wide<V> value =
+      auto has_no_mean = (wide_mean.value.factor == 0) | (wide_exposure.value.factor == 0);
+      auto vanishes = ((y == 0) & (wide_concentration.value.factor == 0)) & has_no_mean;
+      Wide<V> value =
           select_wide(vanishes & (wide_mean.value.factor == 0), Wide<V>{1, -1000000}, wide_mean.value);
-      const Wide<V> careful_r = select_wide(vanishes & (wide_concentration.value.factor == 0),
-                                            Wide<V>{1, -1000000}, wide_concentration.value);
-      const Wide<V> careful_value = select_wide(vanishes & (wide_exposure.value.factor == 0),
-                                                Wide<V>{1, -1000000}, wide_exposure.value);
-      const Wide<V> careful_m = value * careful_value;
-      const Wide<V> count = wide(y);
-      const Wide<V> careful_n = careful_r + count;
-      const Wide<V> total = careful_r + careful_m;
-      const Wide<V> careful_p = careful_r / total;
-      const Wide<V> careful_share = careful_m / total;
-      const WideLog1p<V> careful_log_a = wide_log1p((count - careful_m) / total, careful_n / total);
-      const V lgammas = wide_log(careful_n / careful_r) + lgamma_remainders;
-      const V y_over_n = narrow(count / careful_n);
-      const V digammas =
-          select(narrow(careful_r) > V::kHuge / 4, 0.5 * y_over_n, digamma_remainders) - y_over_n;
-      const Wide<V> add_of_count = count + Wide<V>{1, 0};
+      Wide<V> careful_r = select_wide(vanishes & (wide_concentration.value.factor == 0), Wide<V>{1, -1000000},
+                                      wide_concentration.value);
+      Wide<V> careful_value = select_wide(vanishes & (wide_exposure.value.factor == 0), Wide<V>{1, -1000000},
+                                          wide_exposure.value);
+      Wide<V> careful_m = value * careful_value;
+      Wide<V> count = wide(y);
+      Wide<V> careful_n = careful_r + count;
+      Wide<V> total = careful_r + careful_m;
+      Wide<V> careful_p = careful_r / total;
+      Wide<V> careful_share = careful_m / total;
+      WideLog1p<V> careful_log_a = wide_log1p((count - careful_m) / total, careful_n / total);
+      V lgammas = wide_log(careful_n / careful_r) + lgamma_remainders;
+      V y_over_n = narrow(count / careful_n);
+      V digammas = select(narrow(careful_r) > V::kHuge / 4, 0.5 * y_over_n, digamma_remainders) - y_over_n;
+      Wide<V> add_of_count = count + Wide<V>{1, 0};
       exact = select(
           extreme,
           select(y == 0, 0, lgammas) - narrow(careful_r * careful_log_a.value +

@@ -28,14 +28,14 @@ struct normal_var : Family</*parameters=*/2> {
                                                  Detours& detours) {
     const Parameter<V>& loc = parameters[kLoc];
     const Parameter<V>& var = parameters[kVar];
-    const V error = y - loc.value;
+    V error = y - loc.value;
     // pull = error / var and half_square = error^2 / (2 var), each times the emphasis, as is the normaliser.
     typename V::Mask extreme{};
     V pull{}, half_square{}, normaliser{}, emphasis{};
     if (formula.is_positive(kBeta)) {
-      const V beta = V(formula.options[kBeta]);
-      const V log_std = 0.5 * var.log();
-      const V precision = var.once(1, [&]() FUSEDNLL_INLINE_LAMBDA {
+      V beta = V(formula.options[kBeta]);
+      V log_std = 0.5 * var.log();
+      V precision = var.once(1, [&]() FUSEDNLL_INLINE_LAMBDA {
         // emphasis / var is taken as one power of the variance, since its two factors may over- and
         // underflow.
         return exp(2 * (beta - 1) * log_std);
@@ -53,10 +53,10 @@ struct normal_var : Family</*parameters=*/2> {
       pull = error * var.inverse();
       half_square = 0.5 * pull * error;
       // A link's slope may bring an overflowed pull back.
-      const V largest = loc.is_linked ? half_square + abs(pull) : half_square;
+      V largest = loc.is_linked ? half_square + abs(pull) : half_square;
       extreme = overflows(largest + var.value);
       if (formula.wants_loss()) {
-        const V log_std = 0.5 * var.log();
+        V log_std = 0.5 * var.log();
         normaliser = formula.constant == Constant::kExact ? log_std + kLog2Pi / 2 : log_std;
       }
       if (formula.wants_gradient(kVar)) {
@@ -67,7 +67,7 @@ struct normal_var : Family</*parameters=*/2> {
     V y_gradient = pull;
     V spread_gradient{};
     if (formula.wants_gradient(kVar)) {
-      const V log_gradient = fma(0.5, emphasis, -half_square);
+      V log_gradient = fma(0.5, emphasis, -half_square);
       spread_gradient = log_gradient * var.log_slope();
     }
     V loc_gradient{};
@@ -77,20 +77,20 @@ struct normal_var : Family</*parameters=*/2> {
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
       Wide<V> wide_emphasis{};
       if (formula.is_positive(kBeta)) {
-        const V beta = V(formula.options[kBeta]);
-        const V log_std = 0.5 * var.log();
+        V beta = V(formula.options[kBeta]);
+        V log_std = 0.5 * var.log();
         wide_emphasis = wide_exp(2 * beta * log_std);
       } else {
         wide_emphasis = Wide<V>{1, 0};
       }
-      const WideParameter<V> wide_loc = loc.wide();
+      WideParameter<V> wide_loc = loc.wide();
       // The same in wide numbers.
-      const Wide<V> careful_error = wide(y) - wide_loc.value;
-      const WideParameter<V> wide_var = var.wide();
-      const Wide<V> variance = wide_var.value;
-      const Wide<V> careful_pull = careful_error / variance * wide_emphasis;
-      const Wide<V> square = careful_pull * careful_error;
-      const Wide<V> gradient = (wide_emphasis - square) * wide_var.log_slope;
+      Wide<V> careful_error = wide(y) - wide_loc.value;
+      WideParameter<V> wide_var = var.wide();
+      Wide<V> variance = wide_var.value;
+      Wide<V> careful_pull = careful_error / variance * wide_emphasis;
+      Wide<V> square = careful_pull * careful_error;
+      Wide<V> gradient = (wide_emphasis - square) * wide_var.log_slope;
       misfit = select(extreme, narrow(Wide<V>{0.5, 0} * square), misfit);
       loc_gradient = select(extreme, -narrow(careful_pull * wide_loc.slope), loc_gradient);
       spread_gradient = select(extreme, narrow(Wide<V>{0.5, 0} * gradient), spread_gradient);

@@ -18,6 +18,8 @@ struct normal_var_tail : Family</*parameters=*/3> {
   enum { kLoc, kVar, kSide, kTarget };
   static constexpr const char* kName = "normal_var_tail";
   static constexpr bool kIsPart = true;
+  static constexpr uint32_t kFromSteps = 0b0100;
+  static constexpr uint32_t kFlat = 0b0100;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {
     switch (input) {
@@ -37,18 +39,18 @@ struct normal_var_tail : Family</*parameters=*/3> {
     V loss{}, loc_gradient{}, spread_gradient{}, y_gradient{};
     if (formula.wants_loss() || formula.wants_gradient(kLoc) || formula.wants_gradient(kVar) ||
         formula.wants_gradient(kTarget)) {
-      const V inverse_var = var.inverse();
-      const V sqrt_of_inverse_var = var.once(0, [&]() FUSEDNLL_INLINE_LAMBDA {
+      V inverse_var = var.inverse();
+      V sqrt_of_inverse_var = var.once(0, [&]() FUSEDNLL_INLINE_LAMBDA {
         // The slope of z in loc.
         return sqrt(inverse_var);
       });
-      const V rise = side.value * sqrt_of_inverse_var;
-      const V z = (loc.value - y) * rise;
-      const LogCdf<V> tail = log_ndtr(z);
+      V rise = side.value * sqrt_of_inverse_var;
+      V z = (loc.value - y) * rise;
+      LogCdf<V> tail = log_ndtr(z);
       // The most that tail.slope is multiplied by. While that is in range, tail.slope may underflow
       // unnoticed.
-      const V lever = (abs(z) + 1) * inverse_var;
-      const auto overflows_2 = overflows(lever + var.value);
+      V lever = (abs(z) + 1) * inverse_var;
+      auto overflows_2 = overflows(lever + var.value);
       V pull{};
       if (formula.wants_gradient(kLoc) || formula.wants_gradient(kTarget)) {
         pull = tail.slope * rise;
@@ -66,18 +68,18 @@ struct normal_var_tail : Family</*parameters=*/3> {
         y_gradient = pull;
       }
       if (FUSEDNLL_RARELY(detours.take(overflows_2))) {
-        const WideParameter<V> wide_var = var.wide();
+        WideParameter<V> wide_var = var.wide();
         // The same in wide numbers.
-        const Wide<V> scale = Wide<V>{side.value, 0} * wide_sqrt(wide_var.value);
-        const WideParameter<V> wide_loc = loc.wide();
-        const Wide<V> careful_z = (wide_loc.value - wide(y)) / scale;
-        const V plain = narrow(careful_z);
-        const LogCdf<V> careful_tail = log_ndtr(plain);
+        Wide<V> scale = Wide<V>{side.value, 0} * wide_sqrt(wide_var.value);
+        WideParameter<V> wide_loc = loc.wide();
+        Wide<V> careful_z = (wide_loc.value - wide(y)) / scale;
+        V plain = narrow(careful_z);
+        LogCdf<V> careful_tail = log_ndtr(plain);
         // Where the slope underflows, the probability is 1.
-        const Wide<V> slope = select_wide(careful_tail.slope < V::kTiny, wide_exp(normal_log_density(plain)),
-                                          wide(careful_tail.slope));
-        const Wide<V> careful_pull = slope / scale;
-        const Wide<V> careful_spread_gradient = slope * careful_z * wide_var.log_slope;
+        Wide<V> slope = select_wide(careful_tail.slope < V::kTiny, wide_exp(normal_log_density(plain)),
+                                    wide(careful_tail.slope));
+        Wide<V> careful_pull = slope / scale;
+        Wide<V> careful_spread_gradient = slope * careful_z * wide_var.log_slope;
         loss = select(overflows_2, -careful_tail.value, loss);
         loc_gradient = select(overflows_2, -narrow(careful_pull * wide_loc.slope), loc_gradient);
         spread_gradient =

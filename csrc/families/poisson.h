@@ -36,9 +36,9 @@ struct poisson : Family</*parameters=*/2> {
     }
     V mean{}, rate_gradient{}, exposure_gradient{};
     if (formula.has(kExposure)) {
-      const V product = rate.value * exposure.value;
+      V product = rate.value * exposure.value;
       // The product may be in range though a factor is not.
-      const auto extreme = (at_most(rate.value, exposure.value) < V::kTiny) | overflows(product);
+      auto extreme = (at_most(rate.value, exposure.value) < V::kTiny) | overflows(product);
       mean = product;
       if (formula.wants_gradient(kRate)) {
         // The gradient of mean - y log(mean) in one factor of the mean.
@@ -48,9 +48,9 @@ struct poisson : Family</*parameters=*/2> {
         exposure_gradient = fma(exposure.slope, rate.value, -y * exposure.log_slope());
       }
       if (FUSEDNLL_RARELY(detours.take(extreme))) {
-        const Wide<V> count = wide(y);
-        const WideParameter<V> wide_rate = rate.wide();
-        const WideParameter<V> wide_exposure = exposure.wide();
+        Wide<V> count = wide(y);
+        WideParameter<V> wide_rate = rate.wide();
+        WideParameter<V> wide_exposure = exposure.wide();
         mean = select(extreme, narrow(wide_rate.value * wide_exposure.value), mean);
         rate_gradient =
             select(extreme, narrow(wide_rate.slope * wide_exposure.value - count * wide_rate.log_slope),
@@ -81,7 +81,7 @@ struct poisson : Family</*parameters=*/2> {
           log_mean = log(mean);
           if (FUSEDNLL_RARELY(detours.take(out_of_range(mean)))) {
             // Right where the mean under- or overflowed, but it cancels when the factors do.
-            const V sum_of_logs = rate.log() + exposure.log();
+            V sum_of_logs = rate.log() + exposure.log();
             log_mean = select(out_of_range(mean), sum_of_logs, log_mean);
           }
         } else {
@@ -100,35 +100,35 @@ struct poisson : Family</*parameters=*/2> {
         //   n (q - 1) - y log q + log(2 pi n) / 2 + remainder(n),
         // whose first two terms, the misfit, can be had without cancellation from either q or log q.
         // At n = max(y, 1), and with no remainder, it is torch's approximation wherever y > 1.
-        const V n = formula.constant == Constant::kExact ? y + 1 : at_least(y, 1);
-        const V log_n = quick_log(n);
-        const V inverse_n = reciprocal(n);
+        V n = formula.constant == Constant::kExact ? y + 1 : at_least(y, 1);
+        V log_n = quick_log(n);
+        V inverse_n = reciprocal(n);
         V log_q{}, misfit{};
         if (rate.is_exp_of_raw && !formula.has(kExposure)) {
           // Saves a division and a logarithm. log(mean) must be the input, so that rounding moves that.
           log_q = rate.raw - log_n;
           if (formula.wants_loss()) {
-            const V near = fma(n * log_q, log_q * polynomial<polynomials::Exp>(log_q),
-                               formula.constant == Constant::kExact ? log_q : 0);
+            V near = fma(n * log_q, log_q * polynomial<polynomials::Exp>(log_q),
+                         formula.constant == Constant::kExact ? log_q : 0);
             misfit = select(abs(log_q) < kLog2 / 2, near, fma(-y, log_q, mean - n));
           }
         } else {
           // Rounding q only moves the mean by an ulp.
-          const V q = mean / n;
+          V q = mean / n;
           log_q = log(q);
           if (FUSEDNLL_RARELY(detours.take(out_of_range(q)))) {
-            const V sum_of_logs = rate.log() + exposure.log();
+            V sum_of_logs = rate.log() + exposure.log();
             log_q = select(out_of_range(q), sum_of_logs - log_n, log_q);
           }
           if (formula.wants_loss()) {
-            const V excess = q - 1;
-            const V shortfall = excess - log_q;
+            V excess = q - 1;
+            V shortfall = excess - log_q;
             misfit = formula.constant == Constant::kExact ? fma(y, shortfall, excess) : y * shortfall;
           }
         }
         if (formula.wants_loss()) {
-          const V leading = misfit + fma(0.5, log_n, kLog2Pi / 2);
-          const V from_series =
+          V leading = misfit + fma(0.5, log_n, kLog2Pi / 2);
+          V from_series =
               formula.constant == Constant::kExact ? leading + stirling_remainder(inverse_n) : leading;
           loss = formula.constant == Constant::kExact ? select(y == 0, mean, from_series)
                                                       : select(y > 1, from_series, mean - xmul(y, log_q));

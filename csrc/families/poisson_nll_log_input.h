@@ -26,7 +26,7 @@ struct poisson_nll_log_input : Family</*parameters=*/1> {
   static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
                                                  Detours& detours) {
     const Parameter<V>& input = parameters[kInput];
-    const V x = input.value;
+    V x = input.value;
     V rate{}, plain{};
     if (formula.wants_loss() || formula.wants_gradient(kInput)) {
       rate = input.once(0, FUSEDNLL_LAZY(exp(x)));
@@ -41,18 +41,18 @@ struct poisson_nll_log_input : Family</*parameters=*/1> {
         //   n (q - 1) - y log q + log(2 pi n) / 2 + remainder(n),
         // whose first two terms, the misfit, can be had without cancellation from either q or log q.
         // At n = max(y, 1), and with no remainder, it is torch's approximation wherever y > 1.
-        const V n = at_least(y, 1);
-        const V log_n = quick_log(n);
+        V n = at_least(y, 1);
+        V log_n = quick_log(n);
         // Saves a division and a logarithm. log(mean) must be the input, so that rounding moves that.
-        const V log_q = x - log_n;
+        V log_q = x - log_n;
         if (formula.wants_gradient(kTarget)) {
-          const V inverse_n = reciprocal(n);
+          V inverse_n = reciprocal(n);
           y_gradient = select(y > 1, 0.5 * inverse_n, 0) - log_q;
         }
         if (formula.wants_loss()) {
-          const V near = fma(n * log_q, log_q * polynomial<polynomials::Exp>(log_q), 0);
-          const V misfit = select(abs(log_q) < kLog2 / 2, near, fma(-y, log_q, rate - n));
-          const V leading = misfit + fma(0.5, log_n, kLog2Pi / 2);
+          V near = fma(n * log_q, log_q * polynomial<polynomials::Exp>(log_q), 0);
+          V misfit = select(abs(log_q) < kLog2 / 2, near, fma(-y, log_q, rate - n));
+          V leading = misfit + fma(0.5, log_n, kLog2Pi / 2);
           loss = select(y > 1, leading, plain);
         }
       } else {

@@ -28,9 +28,9 @@ struct poisson_nll_rate_input : Family</*parameters=*/1> {
   static FUSEDNLL_INLINE Terms<V, kInputs> terms(const Parameter<V>* parameters, V y, const Formula& formula,
                                                  Detours& detours) {
     const Parameter<V>& input = parameters[kInput];
-    const V eps = V(formula.options[kEps]);
-    const V x = input.value;
-    const V rate = x + eps;
+    V eps = V(formula.options[kEps]);
+    V x = input.value;
+    V rate = x + eps;
     V loss{}, y_gradient{};
     if (formula.wants_loss() || formula.wants_gradient(kTarget)) {
       if (formula.constant == Constant::kStirling) {
@@ -38,29 +38,29 @@ struct poisson_nll_rate_input : Family</*parameters=*/1> {
         //   n (q - 1) - y log q + log(2 pi n) / 2 + remainder(n),
         // whose first two terms, the misfit, can be had without cancellation from either q or log q.
         // At n = max(y, 1), and with no remainder, it is torch's approximation wherever y > 1.
-        const V n = at_least(y, 1);
+        V n = at_least(y, 1);
         // Rounding q only moves the mean by an ulp.
-        const V q = rate / n;
+        V q = rate / n;
         V log_q = log(q);
         if (FUSEDNLL_RARELY(detours.take(out_of_range(q)))) {
-          const V log_rate = log(rate);
-          const V log_n = quick_log(n);
+          V log_rate = log(rate);
+          V log_n = quick_log(n);
           log_q = select(out_of_range(q), log_rate - log_n, log_q);
         }
         if (formula.wants_loss()) {
-          const V log_n = quick_log(n);
-          const V excess = q - 1;
-          const V shortfall = excess - log_q;
-          const V misfit = y * shortfall;
-          const V leading = misfit + fma(0.5, log_n, kLog2Pi / 2);
+          V log_n = quick_log(n);
+          V excess = q - 1;
+          V shortfall = excess - log_q;
+          V misfit = y * shortfall;
+          V leading = misfit + fma(0.5, log_n, kLog2Pi / 2);
           loss = select(y > 1, leading - eps, fma(-y, log_q, x));
         }
         if (formula.wants_gradient(kTarget)) {
-          const V inverse_n = reciprocal(n);
+          V inverse_n = reciprocal(n);
           y_gradient = select(y > 1, 0.5 * inverse_n, 0) - log_q;
         }
       } else {
-        const V log_rate = input.once(0, FUSEDNLL_LAZY(log(rate)));
+        V log_rate = input.once(0, FUSEDNLL_LAZY(log(rate)));
         if (formula.wants_loss()) {
           loss = fma(-y, log_rate, x);
         }

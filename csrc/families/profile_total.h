@@ -17,6 +17,8 @@ struct profile_total : Family</*parameters=*/3> {
   static constexpr const char* kName = "profile_total";
   static constexpr bool kFiniteInputs = false;
   static constexpr bool kIsPart = true;
+  static constexpr uint32_t kFromSteps = 0b0110;
+  static constexpr uint32_t kFlat = 0b0110;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {
     switch (input) {
@@ -52,17 +54,17 @@ struct profile_total : Family</*parameters=*/3> {
       V poisson{}, slope{};
       if (formula.constant == Constant::kExact) {
         // Rounding q only moves the mean by an ulp.
-        const V q = total.raw / n;
+        V q = total.raw / n;
         V log_q = log(q);
         if (FUSEDNLL_RARELY(detours.take(out_of_range(q)))) {
           log_n = quick_log(n);
           log_q = select(out_of_range(q), log_total.raw - log_n, log_q);
         }
         if (formula.wants_loss() || formula.wants_gradient(kTotalWeight)) {
-          const V excess = q - 1;
-          const V shortfall = excess - log_q;
-          const V misfit = fma(y, shortfall, excess);
-          const V leading = misfit + fma(0.5, log_n, kLog2Pi / 2);
+          V excess = q - 1;
+          V shortfall = excess - log_q;
+          V misfit = fma(y, shortfall, excess);
+          V leading = misfit + fma(0.5, log_n, kLog2Pi / 2);
           poisson = select(y == 0, total.raw, leading + stirling_remainder(inverse_n));
         }
         if (formula.wants_gradient(kTarget)) {
@@ -89,16 +91,16 @@ struct profile_total : Family</*parameters=*/3> {
         if (formula.constant == Constant::kExact) {
           if (formula.wants_loss()) {
             // An empty row is common, and must take no detour.
-            const V nonzero = select(y == 0, 1, y);
-            const V q = nonzero / n;
+            V nonzero = select(y == 0, 1, y);
+            V q = nonzero / n;
             V log_q = log(q);
             if (FUSEDNLL_RARELY(detours.take(out_of_range(q)))) {
               log_q = select(out_of_range(q), log(nonzero) - log_n, log_q);
             }
-            const V excess = q - 1;
-            const V shortfall = excess - log_q;
-            const V leading = fma(y, shortfall, excess) + fma(0.5, log_n, kLog2Pi / 2);
-            const V surplus = select(y == 0, 0, leading + stirling_remainder(inverse_n));
+            V excess = q - 1;
+            V shortfall = excess - log_q;
+            V leading = fma(y, shortfall, excess) + fma(0.5, log_n, kLog2Pi / 2);
+            V surplus = select(y == 0, 0, leading + stirling_remainder(inverse_n));
             loss_2 = xmul_of_value_total_weight - surplus;
           }
           if (formula.wants_gradient(kTarget)) {

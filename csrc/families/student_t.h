@@ -35,13 +35,13 @@ struct student_t : Family</*parameters=*/3> {
     const Parameter<V>& df = parameters[kDf];
     const Parameter<V>& loc = parameters[kLoc];
     const Parameter<V>& scale = parameters[kScale];
-    const V n = df.value;
-    const V inverse_df = df.inverse();
-    const V inverse_scale = scale.inverse();
-    const V z = (y - loc.value) * inverse_scale;
-    const V w = z * (z * inverse_df);
-    const V linear_pull = z * (1 + inverse_df) * inverse_scale;
-    const auto extreme = overflows(fma(4, w, abs(linear_pull)) + (n + scale.value));
+    V n = df.value;
+    V inverse_df = df.inverse();
+    V inverse_scale = scale.inverse();
+    V z = (y - loc.value) * inverse_scale;
+    V w = z * (z * inverse_df);
+    V linear_pull = z * (1 + inverse_df) * inverse_scale;
+    auto extreme = overflows(fma(4, w, abs(linear_pull)) + (n + scale.value));
     V rest{};
     if (formula.wants_gradient(kDf) || formula.wants_gradient(kLoc) || formula.wants_gradient(kScale) ||
         formula.wants_gradient(kTarget)) {
@@ -65,7 +65,7 @@ struct student_t : Family</*parameters=*/3> {
     V normaliser{}, misfit{};
     if (formula.wants_loss()) {
       normaliser = df.once(1, [&]() FUSEDNLL_INLINE_LAMBDA {
-        const V step = fma(0.5 * u, inverse_df, 1);
+        V step = fma(0.5 * u, inverse_df, 1);
         V recurrence = log(step);
         if (FUSEDNLL_RARELY(detours.take(out_of_range(step)))) {
           recurrence = select(out_of_range(step), -df.log() - kLog2, recurrence);
@@ -79,7 +79,7 @@ struct student_t : Family</*parameters=*/3> {
     if (formula.wants_gradient(kDf)) {
       remainder_slope = df.once(2, FUSEDNLL_LAZY(half_step_remainder_slope(u)));
       recurrence_log_slope = df.once(3, FUSEDNLL_LAZY(u / (n + 1)));
-      const V tail_less_share = select(is_near_zero(w), fma(w, share, -tail.shortfall), tail.value - share);
+      V tail_less_share = select(is_near_zero(w), fma(w, share, -tail.shortfall), tail.value - share);
       df_gradient = 0.5 * fma(df.slope, tail_less_share + remainder_slope,
                               -df.log_slope() * (share + recurrence_log_slope));
     }
@@ -96,22 +96,22 @@ struct student_t : Family</*parameters=*/3> {
       target_gradient = pull;
     }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
-      const WideParameter<V> wide_df = df.wide();
+      WideParameter<V> wide_df = df.wide();
       // The same in wide numbers. log(1 + w) = -log(1 - share), and so its shortfall is tail_less_share.
-      const Wide<V> careful_n = wide_df.value;
-      const WideParameter<V> wide_loc = loc.wide();
-      const Wide<V> error = wide(y) - wide_loc.value;
-      const WideParameter<V> wide_scale = scale.wide();
-      const Wide<V> spread = careful_n * wide_scale.value * wide_scale.value;
-      const Wide<V> square = error * error;
-      const Wide<V> careful_w = square / spread;
-      const Wide<V> careful_share = careful_w / (Wide<V>{1, 0} + careful_w);
-      const Wide<V> careful_rest = Wide<V>{1, 0} / (Wide<V>{1, 0} + careful_w);
-      const WideLog1p<V> log_rest =
+      Wide<V> careful_n = wide_df.value;
+      WideParameter<V> wide_loc = loc.wide();
+      Wide<V> error = wide(y) - wide_loc.value;
+      WideParameter<V> wide_scale = scale.wide();
+      Wide<V> spread = careful_n * wide_scale.value * wide_scale.value;
+      Wide<V> square = error * error;
+      Wide<V> careful_w = square / spread;
+      Wide<V> careful_share = careful_w / (Wide<V>{1, 0} + careful_w);
+      Wide<V> careful_rest = Wide<V>{1, 0} / (Wide<V>{1, 0} + careful_w);
+      WideLog1p<V> log_rest =
           wide_log1p(Wide<V>{-careful_share.factor, careful_share.exponent}, careful_rest);
-      const Wide<V> careful_pull = error / (spread + square) * (careful_n + Wide<V>{1, 0});
-      const Wide<V> through_value = wide_df.slope * (log_rest.shortfall + wide(remainder_slope));
-      const Wide<V> through_log = wide_df.log_slope * (careful_share + wide(recurrence_log_slope));
+      Wide<V> careful_pull = error / (spread + square) * (careful_n + Wide<V>{1, 0});
+      Wide<V> through_value = wide_df.slope * (log_rest.shortfall + wide(remainder_slope));
+      Wide<V> through_log = wide_df.log_slope * (careful_share + wide(recurrence_log_slope));
       misfit =
           select(extreme, -narrow(Wide<V>{0.5, 0} * log_rest.value * (careful_n + Wide<V>{1, 0})), misfit);
       df_gradient = select(extreme, narrow(Wide<V>{0.5, 0} * (through_value - through_log)), df_gradient);

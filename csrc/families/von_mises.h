@@ -29,22 +29,22 @@ struct von_mises : Family</*parameters=*/2> {
                                                  Detours& detours) {
     const Parameter<V>& loc = parameters[kLoc];
     const Parameter<V>& concentration = parameters[kConcentration];
-    const V k = concentration.value;
-    const HalfAngle<V> half = half_angle(y - loc.value);
-    const V twice_sine = 2 * half.sine;
-    const V versine = twice_sine * half.sine;
-    const V pull = k * (twice_sine * half.cosine);
-    const auto extreme = k > V::kHuge;
+    V k = concentration.value;
+    HalfAngle<V> half = half_angle(y - loc.value);
+    V twice_sine = 2 * half.sine;
+    V versine = twice_sine * half.sine;
+    V pull = k * (twice_sine * half.cosine);
+    auto extreme = k > V::kHuge;
     V target_gradient = pull;
     V plain{}, concentration_gradient{};
     if (formula.wants_loss() || formula.wants_gradient(kConcentration)) {
-      const V u = concentration.once(0, FUSEDNLL_LAZY(bessel_argument(k)));
+      V u = concentration.once(0, FUSEDNLL_LAZY(bessel_argument(k)));
       if (formula.wants_loss()) {
-        const V log_normaliser = concentration.once(1, FUSEDNLL_LAZY(log_scaled_i0(u)));
+        V log_normaliser = concentration.once(1, FUSEDNLL_LAZY(log_scaled_i0(u)));
         plain = fma(k, versine, log_normaliser);
       }
       if (formula.wants_gradient(kConcentration)) {
-        const V mean_versine = concentration.once(2, FUSEDNLL_LAZY(bessel_ratio_shortfall(u)));
+        V mean_versine = concentration.once(2, FUSEDNLL_LAZY(bessel_ratio_shortfall(u)));
         concentration_gradient = (versine - mean_versine) * concentration.slope;
       }
     }
@@ -53,12 +53,12 @@ struct von_mises : Family</*parameters=*/2> {
       loc_gradient = -pull * loc.slope;
     }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
-      const WideParameter<V> wide_loc = loc.wide();
+      WideParameter<V> wide_loc = loc.wide();
       // The same in wide numbers. At such a k, I0(k) = exp(k) / sqrt(2 pi k).
-      const Wide<V> angle = wide(y) - wide_loc.value;
-      const Wide<V> chord = select_wide(abs(y - loc.value) < 1e-09, angle, wide(2 * half.sine));
-      const Wide<V> careful_pull = chord * concentration.wide().value * wide(half.cosine);
-      const V misfit = narrow(Wide<V>{0.5, 0} * chord * chord * concentration.wide().value);
+      Wide<V> angle = wide(y) - wide_loc.value;
+      Wide<V> chord = select_wide(abs(y - loc.value) < 1e-09, angle, wide(2 * half.sine));
+      Wide<V> careful_pull = chord * concentration.wide().value * wide(half.cosine);
+      V misfit = narrow(Wide<V>{0.5, 0} * chord * chord * concentration.wide().value);
       plain = select(extreme, fma(-0.5, concentration.log() + kLog2Pi, misfit), plain);
       loc_gradient = select(extreme, -narrow(careful_pull * wide_loc.slope), loc_gradient);
       concentration_gradient =

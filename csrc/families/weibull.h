@@ -30,31 +30,31 @@ struct weibull : Family</*parameters=*/2> {
                                                  Detours& detours) {
     const Parameter<V>& scale = parameters[kScale];
     const Parameter<V>& concentration = parameters[kConcentration];
-    const V k = concentration.value;
-    const V inverse_scale = scale.inverse();
-    const V ratio = y * inverse_scale;
-    const V log_ratio = log(ratio);
+    V k = concentration.value;
+    V inverse_scale = scale.inverse();
+    V ratio = y * inverse_scale;
+    V log_ratio = log(ratio);
     // exp magnifies the rounding of its argument, so the ratio's first power stays out of it.
-    const auto is_flat = k < 0.5;
+    auto is_flat = k < 0.5;
     V expm1_of_raw_concentration{};
     if (concentration.is_exp_of_raw) {
       expm1_of_raw_concentration = concentration.once(0, FUSEDNLL_LAZY(expm1(concentration.raw, k)));
     } else {
       expm1_of_raw_concentration = k - 1;
     }
-    const V exponent = select(is_flat, k, expm1_of_raw_concentration) * log_ratio;
-    const V hazard = select(is_flat, 1, ratio) * exp(exponent);
-    const V log_hazard = k * log_ratio;
-    const V least = at_most(at_most(k, y), scale.value);
-    const V total = k + y + (scale.value + abs(log_hazard));
-    const auto extreme = far_apart(least, total) | overflows(hazard * (k + abs(log_hazard)));
+    V exponent = select(is_flat, k, expm1_of_raw_concentration) * log_ratio;
+    V hazard = select(is_flat, 1, ratio) * exp(exponent);
+    V log_hazard = k * log_ratio;
+    V least = at_most(at_most(k, y), scale.value);
+    V total = k + y + (scale.value + abs(log_hazard));
+    auto extreme = far_apart(least, total) | overflows(hazard * (k + abs(log_hazard)));
     V excess{};
     if (formula.wants_gradient(kScale) || formula.wants_gradient(kConcentration)) {
       excess = expm1(log_hazard, hazard);
     }
     V loss{};
     if (formula.wants_loss()) {
-      const V base = select(is_flat, y, scale.value);
+      V base = select(is_flat, y, scale.value);
       loss = hazard - exponent + quick_log(base * concentration.inverse());
     }
     V scale_gradient{};
@@ -70,26 +70,26 @@ struct weibull : Family</*parameters=*/2> {
       target_gradient = fma(k, hazard, -expm1_of_raw_concentration) / y;
     }
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
-      const WideParameter<V> wide_concentration = concentration.wide();
+      WideParameter<V> wide_concentration = concentration.wide();
       // The same in wide numbers, and at y = 0.
-      const Wide<V> careful_k = wide_concentration.value;
-      const WideParameter<V> wide_scale = scale.wide();
-      const Wide<V> careful_ratio = wide(y) / wide_scale.value;
-      const V careful_log_ratio = wide_log(careful_ratio);
-      const auto careful_is_flat = (k < 0.5) | overflows(abs(careful_log_ratio));
-      const Wide<V> select_wide_of_k = select_wide(overflows(k), careful_k, wide(expm1_of_raw_concentration));
-      const V careful_exponent =
+      Wide<V> careful_k = wide_concentration.value;
+      WideParameter<V> wide_scale = scale.wide();
+      Wide<V> careful_ratio = wide(y) / wide_scale.value;
+      V careful_log_ratio = wide_log(careful_ratio);
+      auto careful_is_flat = (k < 0.5) | overflows(abs(careful_log_ratio));
+      Wide<V> select_wide_of_k = select_wide(overflows(k), careful_k, wide(expm1_of_raw_concentration));
+      V careful_exponent =
           narrow(select_wide(careful_is_flat, careful_k, select_wide_of_k) * wide(careful_log_ratio));
-      const Wide<V> careful_hazard =
+      Wide<V> careful_hazard =
           select_wide(careful_is_flat, Wide<V>{1, 0}, careful_ratio) * wide_exp(careful_exponent);
-      const Wide<V> careful_log_hazard = careful_k * wide(careful_log_ratio);
-      const V plain = narrow(careful_hazard);
-      const Wide<V> careful_excess =
+      Wide<V> careful_log_hazard = careful_k * wide(careful_log_ratio);
+      V plain = narrow(careful_hazard);
+      Wide<V> careful_excess =
           select_wide(overflows(plain), careful_hazard, wide(expm1(narrow(careful_log_hazard), plain)));
-      const Wide<V> base = select_wide(careful_is_flat, wide(y), wide_scale.value);
+      Wide<V> base = select_wide(careful_is_flat, wide(y), wide_scale.value);
       // With k = 1 it is an exponential distribution, whose density at 0 is neither 0 nor infinite.
-      const auto at_origin = (y == 0) & (expm1_of_raw_concentration == 0);
-      const V at_zero = select(at_origin, scale.log(), expm1_of_raw_concentration * INFINITY);
+      auto at_origin = (y == 0) & (expm1_of_raw_concentration == 0);
+      V at_zero = select(at_origin, scale.log(), expm1_of_raw_concentration * INFINITY);
       loss = select(extreme, select(y == 0, at_zero, plain - careful_exponent + wide_log(base / careful_k)),
                     loss);
       scale_gradient =

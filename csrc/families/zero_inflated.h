@@ -17,6 +17,8 @@ struct zero_inflated : Family</*parameters=*/2> {
   static constexpr const char* kName = "zero_inflated";
   static constexpr bool kFiniteInputs = false;
   static constexpr bool kIsPart = true;
+  static constexpr uint32_t kFromSteps = 0b001;
+  static constexpr uint32_t kFlat = 0b100;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {
     switch (input) {
@@ -31,13 +33,13 @@ struct zero_inflated : Family</*parameters=*/2> {
                                                  Detours& detours) {
     const Parameter<V>& base_loss = parameters[kBaseLoss];
     const Parameter<V>& logits = parameters[kLogits];
-    const V logit = logits.value;
-    const auto is_zero = y == 0;
-    const V lead = -logit - base_loss.raw;
-    const auto base_leads = (y != 0) | (lead > 0);
+    V logit = logits.value;
+    auto is_zero = y == 0;
+    V lead = -logit - base_loss.raw;
+    auto base_leads = (y != 0) | (lead > 0);
     V share{}, loss{}, logits_gradient{};
     if (formula.wants_loss() || formula.wants_gradient(kBaseLoss) || formula.wants_gradient(kLogits)) {
-      const Softplus<V> odds = softplus(-abs(select(is_zero, lead, 0)));
+      Softplus<V> odds = softplus(-abs(select(is_zero, lead, 0)));
       Softplus<V> gate{};
       if (formula.wants_loss() || formula.wants_gradient(kLogits)) {
         gate = softplus(-abs(logit));
@@ -49,14 +51,13 @@ struct zero_inflated : Family</*parameters=*/2> {
         share = select(base_leads, 1 - lesser_share, lesser_share);
       }
       if (formula.wants_loss()) {
-        const V cheaper =
-            select(base_leads, at_least(logit, 0) + base_loss.raw, at_least(-logit, 0)) + gate.value;
-        const V loss_2 = cheaper - select(is_zero, odds.value, 0);
+        V cheaper = select(base_leads, at_least(logit, 0) + base_loss.raw, at_least(-logit, 0)) + gate.value;
+        V loss_2 = cheaper - select(is_zero, odds.value, 0);
         loss = fma(logits.raw, 0, loss_2);
       }
       if (formula.wants_gradient(kLogits)) {
-        const V rest = select(base_leads, lesser_share, 1 - lesser_share);
-        const V logit_gradient = select(logit < 0, gate.slope - rest, share - gate.slope);
+        V rest = select(base_leads, lesser_share, 1 - lesser_share);
+        V logit_gradient = select(logit < 0, gate.slope - rest, share - gate.slope);
         logits_gradient = logit_gradient * logits.slope;
       }
     }

@@ -17,9 +17,9 @@ struct HalfAngle {
 template <class V>
 FUSEDNLL_INLINE HalfAngle<V> half_angle(V angle) {
   // Rounding the angle to turns moves it by an ulp, which is all the precision it had. The rest is exact.
-  const V turns = angle * (0.5 / kPi);
-  const V f = select(abs(turns) < V::Lane::kIntegerStep / 2, turns - round(turns), turns * 0);
-  const V square = f * f;
+  V turns = angle * (0.5 / kPi);
+  V f = select(abs(turns) < V::Lane::kIntegerStep / 2, turns - round(turns), turns * 0);
+  V square = f * f;
   return HalfAngle<V>{f * polynomial<polynomials::SinPi>(square), polynomial<polynomials::CosPi>(square)};
 }
 

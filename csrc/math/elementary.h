@@ -26,7 +26,7 @@ FUSEDNLL_INLINE V horner(V x, V sum = 0) {
   if constexpr (kNext >= kTerms<Table, V>) {
     return sum;
   } else {
-    const V coefficient = kCoefficient<Table, V, kNext>;
+    V coefficient = kCoefficient<Table, V, kNext>;
     return horner<Table, kNext + kStride, kStride>(x,
                                                    kNext < kStride ? coefficient : fma(sum, x, coefficient));
   }
@@ -39,7 +39,7 @@ FUSEDNLL_INLINE V polynomial(V x) {
   if constexpr (V::kLanes == 1 || kCount < 7) {
     return horner<Table, 0, 1>(x);
   } else {
-    const V square = x * x;
+    V square = x * x;
     return fma(horner<Table, kCount % 2, 2>(square), x, horner<Table, 1 - kCount % 2, 2>(square));
   }
 }
@@ -47,7 +47,7 @@ FUSEDNLL_INLINE V polynomial(V x) {
 // Clenshaw's recurrence, unrolled likewise.
 template <class Table, int kNext = 0, class V>
 FUSEDNLL_INLINE V chebyshev(V x, V last = 0, V before_last = 0) {
-  const V rest = kCoefficient<Table, V, kNext> - before_last;
+  V rest = kCoefficient<Table, V, kNext> - before_last;
   if constexpr (kNext + 1 == kTerms<Table, V>) {
     return fma(x, last, rest);
   } else {
@@ -61,7 +61,7 @@ FUSEDNLL_INLINE V reduced_exp(V x, V n) {
   // The high part of log 2 has so few bits that its product with n is exact, with or without FMA.
   constexpr double kLog2High = kIsFloat<V> ? 0x1.62e4p-1 : 0x1.62e42feep-1;
   constexpr double kLog2Low = kIsFloat<V> ? 1.4286068203094172321e-6 : 1.9082149292705878161e-10;
-  const V r = fma(n, -kLog2Low, fma(n, -kLog2High, x));
+  V r = fma(n, -kLog2Low, fma(n, -kLog2High, x));
   return fma(fma(polynomial<polynomials::Exp>(r), r, 1), r, 1);
 }
 
@@ -75,20 +75,20 @@ FUSEDNLL_INLINE V exp(V x) {
     const bool may_leave_range = any_beyond(x, (Lane::kBias - 2) * kLog2);
     if (FUSEDNLL_RARELY(may_leave_range)) x = at_most(at_least(x, -kLimit), kLimit);
     constexpr double kShift = 1.5 * Lane::kIntegerStep;  // Adding it leaves n in the lowest bits.
-    const V shifted = fma(x, 1 / kLog2, kShift), reduced = reduced_exp(x, shifted - kShift);
+    V shifted = fma(x, 1 / kLog2, kShift), reduced = reduced_exp(x, shifted - kShift);
     if (FUSEDNLL_RARELY(may_leave_range)) return scale(reduced, shifted - kShift);
     return add_to_exponent(reduced, shifted);
   } else {
     x = at_most(at_least(x, -kLimit), kLimit);
-    const V n = round(x * (1 / kLog2));
+    V n = round(x * (1 / kLog2));
     return scale(reduced_exp(x, n), n);
   }
 }
 
 template <class V>
 FUSEDNLL_INLINE V log(V x) {
-  const Split<V> parts = split(x);
-  const V f = parts.mantissa - 1;
+  Split<V> parts = split(x);
+  V f = parts.mantissa - 1;
   return fma(parts.exponent, kLog2, fma(-f * f, polynomial<polynomials::Log>(f), f));
 }
 

@@ -20,9 +20,9 @@ struct LogGamma {
 // Gamma(x) Gamma(1 - x) = pi / sin(pi x)
 template <class V>
 FUSEDNLL_SELDOM LogGamma<V> reflected(V x, LogGamma<V> of_one_minus_x) {
-  const V f = fraction(x);
-  const V sine = f * polynomial<polynomials::SinPi>(f * f);
-  const V cosine = polynomial<polynomials::CosPi>(f * f);
+  V f = fraction(x);
+  V sine = f * polynomial<polynomials::SinPi>(f * f);
+  V cosine = polynomial<polynomials::CosPi>(f * f);
   return LogGamma<V>{1.1447298858494002 - log(abs(sine)) - of_one_minus_x.value,
                      select(f == 0, NAN, of_one_minus_x.slope - 3.141592653589793 * cosine / sine)};
 }
@@ -30,13 +30,13 @@ FUSEDNLL_SELDOM LogGamma<V> reflected(V x, LogGamma<V> of_one_minus_x) {
 template <class V>
 FUSEDNLL_INLINE LogGamma<V> log_gamma(V x) {
   // Stirling's series takes numbers from 1 on.
-  const auto is_low = x < 1;
-  const auto is_negative = x < 0;
-  const V n = select(is_low, 1 + abs(x), x);
-  const V log_n = log(n);
-  const V inverse = reciprocal(n);
-  const V value = fma(n - 0.5, log_n - 1, 0.41893853320467267) + stirling_remainder(inverse);
-  const V slope = log_n + digamma_remainder(inverse);
+  auto is_low = x < 1;
+  auto is_negative = x < 0;
+  V n = select(is_low, 1 + abs(x), x);
+  V log_n = log(n);
+  V inverse = reciprocal(n);
+  V value = fma(n - 0.5, log_n - 1, 0.41893853320467267) + stirling_remainder(inverse);
+  V slope = log_n + digamma_remainder(inverse);
   V stepped_value = value;
   V stepped_slope = slope;
   if (any(is_low)) {
@@ -46,7 +46,7 @@ FUSEDNLL_INLINE LogGamma<V> log_gamma(V x) {
   V stepped_value_2 = stepped_value;
   V stepped_slope_2 = stepped_slope;
   if (any(is_negative)) {
-    const LogGamma<V> mirror = reflected(x, LogGamma<V>{value, slope});
+    LogGamma<V> mirror = reflected(x, LogGamma<V>{value, slope});
     stepped_value_2 = select(is_negative, mirror.value, stepped_value_2);
     stepped_slope_2 = select(is_negative, mirror.slope, stepped_slope_2);
   }

@@ -31,27 +31,27 @@ struct Linked {
 // For a caller that has e = exp(-|raw|).
 template <class V>
 FUSEDNLL_INLINE Linked<V> sigmoid_from(V raw, V e) {
-  const V larger = reciprocal(1 + e);
-  const V smaller = e * larger;
+  V larger = reciprocal(1 + e);
+  V smaller = e * larger;
   return Linked<V>{select(raw < 0, smaller, larger), smaller * larger};
 }
 
 template <class V>
 FUSEDNLL_INLINE Linked<V> linked(V raw, Linking<V> link) {
   // One exponential serves every link, which keeps a loop small that only learns the link as it runs.
-  const V power = exp(link.is_exp ? raw : -abs(raw));
+  V power = exp(link.is_exp ? raw : -abs(raw));
   V bare{}, slope{};
   if (link.is_exp) {
     bare = power;
     slope = power;
   } else {
     if (link.is_softplus) {
-      const Softplus<V> soft = softplus_from(raw, power);
+      Softplus<V> soft = softplus_from(raw, power);
       bare = soft.value;
       slope = soft.slope;
     } else {
       if (link.is_sigmoid) {
-        const Linked<V> share = sigmoid_from(raw, power);
+        Linked<V> share = sigmoid_from(raw, power);
         bare = share.value;
         slope = share.slope;
       } else {
@@ -72,18 +72,18 @@ FUSEDNLL_SELDOM Linked<V> log_above_small_floor(V raw, V value, Linking<V> link)
     log_slope = 1;
   } else {
     if (link.is_sigmoid) {
-      const Softplus<V> opposite = softplus(-raw);
+      Softplus<V> opposite = softplus(-raw);
       log_bare = -opposite.value;
       log_slope = opposite.slope;
     } else {
-      const V bare = value - V(link.floor);
-      const auto is_exp = raw < -40;
+      V bare = value - V(link.floor);
+      auto is_exp = raw < -40;
       log_bare = select(is_exp, raw, quick_log(bare));
       log_slope = select(is_exp, 1, softplus(raw).slope / bare);
     }
   }
-  const V log_floor = log_of_double<V>(link.floor);
-  const V lead = log_bare - log_floor;
+  V log_floor = log_of_double<V>(link.floor);
+  V lead = log_bare - log_floor;
   return Linked<V>{at_least(log_bare, log_floor) + softplus(-abs(lead)).value,
                    log_slope * softplus(lead).slope};
 }
@@ -91,7 +91,7 @@ FUSEDNLL_SELDOM Linked<V> log_above_small_floor(V raw, V value, Linking<V> link)
 // Not from the value alone, which has lost its distance from 1.
 template <class V>
 FUSEDNLL_INLINE V log_of_sigmoid(V raw, V value, Linking<V> link) {
-  const Softplus<V> opposite = softplus(-raw);
+  Softplus<V> opposite = softplus(-raw);
   return link.has_floor ? log1p(V(link.floor) - opposite.slope, value).value : -opposite.value;
 }
 
@@ -104,7 +104,7 @@ FUSEDNLL_INLINE V linked_log(V raw, V value, Linking<V> link) {
     if (link.is_sigmoid) {
       result = log_of_sigmoid(raw, value, link);
     } else {
-      const V plain = quick_log(value, link.is_exp || link.is_softplus);
+      V plain = quick_log(value, link.is_exp || link.is_softplus);
       if (link.is_exp) {
         // Wherever the parameter may under- or overflow, it is exp(raw).
         result = link.has_floor ? select(value > V::kHuge, raw, plain) : raw;
@@ -150,13 +150,13 @@ struct WideParameter {
 
 template <class V>
 FUSEDNLL_SELDOM WideParameter<V> widened(V raw, V value, V slope, Linking<V> link) {
-  const Wide<V> as_is = wide(value);
+  Wide<V> as_is = wide(value);
   WideParameter<V> result{};
   if ((link.is_exp || link.is_softplus) || link.is_sigmoid) {
-    const Wide<V> restored = select_wide(out_of_range(value), wide_exp(linked_log(raw, value, link)), as_is);
-    const Wide<V> unsaturated = wide(linked_log_slope(raw, value, slope / value, link));
+    Wide<V> restored = select_wide(out_of_range(value), wide_exp(linked_log(raw, value, link)), as_is);
+    Wide<V> unsaturated = wide(linked_log_slope(raw, value, slope / value, link));
     // A sigmoid's slope underflows at its upper end too.
-    const Wide<V> log_slope =
+    Wide<V> log_slope =
         link.is_sigmoid ? select_wide(-raw < -40, wide_exp(-raw) / as_is, unsaturated) : unsaturated;
     result = WideParameter<V>{restored, restored * log_slope, log_slope};
   } else {

@@ -23,11 +23,11 @@ struct Log1p {
 // `one_plus_x` is passed too, because a caller often knows it better than 1 + x when x is near -1.
 template <class V>
 FUSEDNLL_INLINE Log1p<V> log1p(V x, V one_plus_x) {
-  const auto near_zero = is_near_zero(x);
-  const Split<V> parts = split(one_plus_x);
-  const V f = select(near_zero, x, parts.mantissa - 1);
-  const V curve = f * f * polynomial<polynomials::Log>(f);
-  const V value = fma(select(near_zero, 0, parts.exponent), kLog2, f - curve);
+  auto near_zero = is_near_zero(x);
+  Split<V> parts = split(one_plus_x);
+  V f = select(near_zero, x, parts.mantissa - 1);
+  V curve = f * f * polynomial<polynomials::Log>(f);
+  V value = fma(select(near_zero, 0, parts.exponent), kLog2, f - curve);
   return Log1p<V>{value, select(near_zero, curve, x - value)};
 }
 

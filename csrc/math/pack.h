@@ -2,6 +2,8 @@
 //
 // On a GPU a pack is one element. On a CPU it is a few vectors, whose independent chains hide each other's
 // latency, and a branch is paid for once per pack.
+//
+// In a fast loop, do not declare a pack or a record of packs const. GCC then keeps it in memory.
 #pragma once
 
 #include "math/lane.h"

@@ -21,10 +21,10 @@ FUSEDNLL_INLINE V log_size(V x) {
 
 template <class V>
 FUSEDNLL_INLINE V power(V x, V log_x, V e) {
-  const V size = exp(select((e == 0) | (log_x == 0), 0, e * log_x));
+  V size = exp(select((e == 0) | (log_x == 0), 0, e * log_x));
   V result = size;
   if (any(x < 0)) {
-    const V of_negative = select(fraction(e) == 0, select(fraction(e / 2) == 0, size, -size), NAN);
+    V of_negative = select(fraction(e) == 0, select(fraction(e / 2) == 0, size, -size), NAN);
     result = select(x < 0, of_negative, result);
   }
   return result;

@@ -28,7 +28,7 @@ FUSEDNLL_INLINE OrdinaryRate<V> ordinary_rate(V raw, V value, V slope, Linking<V
 // x exp(exponent), where that fits though exp(exponent) may not. Adding logarithms would lose digits.
 template <class V>
 FUSEDNLL_INLINE V times_exp(V x, V exponent) {
-  const V root = exp(0.5 * exponent);
+  V root = exp(0.5 * exponent);
   return x * root * root;
 }
 
@@ -37,10 +37,10 @@ FUSEDNLL_INLINE V times_exp(V x, V exponent) {
 // `Stirling` in fusednll/families/poisson.py derives it.
 template <class V>
 FUSEDNLL_INLINE V ordinary_poisson_loss(V mean, V y) {
-  const V n = y + 1;
-  const V inverse_n = reciprocal(n);
-  const V q = mean * inverse_n;
-  const V misfit = fma(y, q - 1 - log(q), q - 1);
+  V n = y + 1;
+  V inverse_n = reciprocal(n);
+  V q = mean * inverse_n;
+  V misfit = fma(y, q - 1 - log(q), q - 1);
   return select(y == 0, mean, misfit + fma(0.5, log(n), kLog2Pi / 2) + stirling_remainder(inverse_n));
 }
 

@@ -43,14 +43,14 @@ FUSEDNLL_INLINE V half_step_remainder_slope(V u) {
 // lgamma(x + 1), for x >= 0.
 template <class V>
 FUSEDNLL_INLINE V log_factorial(V x) {
-  const V n = x + 1;
+  V n = x + 1;
   return fma(x + 0.5, log(n), -n) + (kLog2Pi / 2 + stirling_remainder(reciprocal(n)));
 }
 
 // digamma(x + 1), for x >= 0.
 template <class V>
 FUSEDNLL_INLINE V log_factorial_slope(V x) {
-  const V n = x + 1;
+  V n = x + 1;
   return log(n) + digamma_remainder(reciprocal(n));
 }
 
@@ -63,9 +63,9 @@ FUSEDNLL_INLINE V factorial_base(V x) {
 // That remainder, which is between -1 and 1.
 template <class V>
 FUSEDNLL_INLINE V factorial_remainder(V x) {
-  const V base = factorial_base(x);
-  const V rest = stirling_remainder(reciprocal(base)) - select(x < 1, V(1), V(0));
-  const auto fractional = (x > V::kTiny) & (x < 1);
+  V base = factorial_base(x);
+  V rest = stirling_remainder(reciprocal(base)) - select(x < 1, V(1), V(0));
+  auto fractional = (x > V::kTiny) & (x < 1);
   V result = rest;
   if (any(fractional)) {
     result = select(fractional, fma(x, log(base / x), rest), result);

@@ -26,9 +26,9 @@ FUSEDNLL_INLINE Wide<V> select_wide(typename V::Mask condition, Wide<V> a, Wide<
 
 template <class V>
 FUSEDNLL_SELDOM Wide<V> wide(V x) {
-  const V size = abs(x);
-  const auto is_ordinary = (size > 0) & (size <= V::kHuge);
-  const Split<V> parts = split(size);
+  V size = abs(x);
+  auto is_ordinary = (size > 0) & (size <= V::kHuge);
+  Split<V> parts = split(size);
   return select_wide(is_ordinary, Wide<V>{select(x < 0, -parts.mantissa, parts.mantissa), parts.exponent},
                      Wide<V>{x, 0});
 }
@@ -36,7 +36,7 @@ FUSEDNLL_SELDOM Wide<V> wide(V x) {
 // Rounds to the compute type.
 template <class V>
 FUSEDNLL_SELDOM V narrow(Wide<V> x) {
-  const V reach = 2 * (V::Lane::kBias - 1);
+  V reach = 2 * (V::Lane::kBias - 1);
   return scale(x.factor, at_most(at_least(x.exponent, -reach), reach));
 }
 
@@ -55,9 +55,9 @@ FUSEDNLL_SELDOM Wide<V> operator/(Wide<V> a, Wide<V> b) {
 template <class V>
 FUSEDNLL_SELDOM Wide<V> operator+(Wide<V> a, Wide<V> b) {
   // The exponent of 0 means nothing.
-  const auto follows_b = (a.factor == 0) | ((b.factor != 0) & (b.exponent > a.exponent));
-  const V exponent = select(follows_b, b.exponent, a.exponent);
-  const V total =
+  auto follows_b = (a.factor == 0) | ((b.factor != 0) & (b.exponent > a.exponent));
+  V exponent = select(follows_b, b.exponent, a.exponent);
+  V total =
       narrow(Wide<V>{a.factor, a.exponent - exponent}) + narrow(Wide<V>{b.factor, b.exponent - exponent});
   return Wide<V>{total, exponent};
 }
@@ -69,11 +69,10 @@ FUSEDNLL_SELDOM Wide<V> operator-(Wide<V> a, Wide<V> b) {
 
 template <class V>
 FUSEDNLL_SELDOM Wide<V> wide_exp(V x) {
-  const V octaves = x * (1 / kLog2);
+  V octaves = x * (1 / kLog2);
   // A large number is whole already. An infinite one leaves a factor of 0 or infinity.
-  const V size = abs(octaves);
-  const V exponent =
-      select(size < V::Lane::kIntegerStep / 2, round(octaves), select(size <= V::kHuge, octaves, 0));
+  V size = abs(octaves);
+  V exponent = select(size < V::Lane::kIntegerStep / 2, round(octaves), select(size <= V::kHuge, octaves, 0));
   return Wide<V>{exp((octaves - exponent) * kLog2), exponent};
 }
 
@@ -91,11 +90,11 @@ struct WideLog1p {
 
 template <class V>
 FUSEDNLL_SELDOM WideLog1p<V> wide_log1p(Wide<V> x, Wide<V> one_plus_x) {
-  const V plain = narrow(x);
-  const Wide<V> curve = x * x * Wide<V>{polynomial<polynomials::Log>(plain), 0};
-  const Wide<V> logarithm = wide(wide_log(one_plus_x));
-  const auto near_zero = is_near_zero(plain);
-  const Wide<V> other = x - select_wide(near_zero, curve, logarithm);
+  V plain = narrow(x);
+  Wide<V> curve = x * x * Wide<V>{polynomial<polynomials::Log>(plain), 0};
+  Wide<V> logarithm = wide(wide_log(one_plus_x));
+  auto near_zero = is_near_zero(plain);
+  Wide<V> other = x - select_wide(near_zero, curve, logarithm);
   return WideLog1p<V>{select_wide(near_zero, other, logarithm), select_wide(near_zero, curve, other)};
 }
 

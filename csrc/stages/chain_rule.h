@@ -14,8 +14,8 @@ struct chained : Stage</*inputs=*/2, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V share = inputs[0];
-    const V inner = inputs[1];
+    V share = inputs[0];
+    V inner = inputs[1];
     return {xmul(share, inner)};
   }
 };
@@ -25,9 +25,9 @@ struct both_chained : Stage</*inputs=*/3, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V share = inputs[0];
-    const V first = inputs[1];
-    const V second = inputs[2];
+    V share = inputs[0];
+    V first = inputs[1];
+    V second = inputs[2];
     return {xmul(share, first + second)};
   }
 };
@@ -37,8 +37,8 @@ struct added : Stage</*inputs=*/2, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V first = inputs[0];
-    const V second = inputs[1];
+    V first = inputs[0];
+    V second = inputs[1];
     return {first + second};
   }
 };

@@ -14,8 +14,8 @@ struct exponentiated : Stage</*inputs=*/2, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V x = inputs[0];
-    const V peak = inputs[1];
+    V x = inputs[0];
+    V peak = inputs[1];
     return {quick_exp(x - peak)};
   }
 };
@@ -26,7 +26,7 @@ struct finite_peak : Stage</*inputs=*/1, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V peak = inputs[0];
+    V peak = inputs[0];
     return {at_least(peak, -V::kHuge)};
   }
 };
@@ -36,7 +36,7 @@ struct log_of_total : Stage</*inputs=*/1, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V total = inputs[0];
+    V total = inputs[0];
     return {log(total)};
   }
 };
@@ -47,8 +47,8 @@ struct per_total : Stage</*inputs=*/2, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V amount = inputs[0];
-    const V total = inputs[1];
+    V amount = inputs[0];
+    V total = inputs[1];
     return {select(amount == 0, 0, amount / total)};
   }
 };
@@ -60,8 +60,8 @@ struct once : Stage</*inputs=*/2, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V position = inputs[0];
-    const V of_row = inputs[1];
+    V position = inputs[0];
+    V of_row = inputs[1];
     return {select(position == 0, of_row, 0)};
   }
 };
@@ -73,9 +73,9 @@ struct added_once : Stage</*inputs=*/3, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V position = inputs[0];
-    const V of_row = inputs[1];
-    const V own = inputs[2];
+    V position = inputs[0];
+    V of_row = inputs[1];
+    V own = inputs[2];
     return {select(position == 0, of_row + own, own)};
   }
 };
@@ -85,9 +85,9 @@ struct log_softmax : Stage</*inputs=*/3, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V x = inputs[0];
-    const V peak = inputs[1];
-    const V log_total = inputs[2];
+    V x = inputs[0];
+    V peak = inputs[1];
+    V log_total = inputs[2];
     return {x - peak - log_total};
   }
 };
@@ -98,9 +98,9 @@ struct softmax_gradient : Stage</*inputs=*/3, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V log_gradient = inputs[0];
-    const V power = inputs[1];
-    const V pull = inputs[2];
+    V log_gradient = inputs[0];
+    V power = inputs[1];
+    V pull = inputs[2];
     return {log_gradient - xmul(pull, power)};
   }
 };
@@ -110,8 +110,8 @@ struct log_joint : Stage</*inputs=*/2, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V logit = inputs[0];
-    const V component_loss = inputs[1];
+    V logit = inputs[0];
+    V component_loss = inputs[1];
     return {logit - component_loss};
   }
 };
@@ -122,10 +122,10 @@ struct mixture_loss : Stage</*inputs=*/4, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V prior_peak = inputs[0];
-    const V prior_total = inputs[1];
-    const V joint_peak = inputs[2];
-    const V joint_total = inputs[3];
+    V prior_peak = inputs[0];
+    V prior_total = inputs[1];
+    V joint_peak = inputs[2];
+    V joint_total = inputs[3];
     return {prior_peak - joint_peak + log(prior_total / joint_total)};
   }
 };
@@ -137,11 +137,11 @@ struct responsibilities : Stage</*inputs=*/4, /*outputs=*/2> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V prior_power = inputs[0];
-    const V prior_pull = inputs[1];
-    const V joint_power = inputs[2];
-    const V joint_pull = inputs[3];
-    const V share = xmul(joint_pull, joint_power);
+    V prior_power = inputs[0];
+    V prior_pull = inputs[1];
+    V joint_power = inputs[2];
+    V joint_pull = inputs[3];
+    V share = xmul(joint_pull, joint_power);
     V logit_gradient{};
     if (formula.wants(Output::kLogitGradient)) {
       logit_gradient = xmul(prior_pull, prior_power) - share;
@@ -156,8 +156,8 @@ struct room_for_class : Stage</*inputs=*/2, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V length = inputs[0];
-    const V y = inputs[1];
+    V length = inputs[0];
+    V y = inputs[1];
     return {select(y < length, 0, length - 1 - y)};
   }
 };
@@ -168,8 +168,8 @@ struct chosen_index : Stage</*inputs=*/2, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V y = inputs[0];
-    const V loss_factor = inputs[1];
+    V y = inputs[0];
+    V loss_factor = inputs[1];
     return {select(loss_factor == 0, -1, select(loss_factor == loss_factor, y, 0))};
   }
 };
@@ -180,12 +180,12 @@ struct class_loss : Stage</*inputs=*/6, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V logit = inputs[0];
-    const V position = inputs[1];
-    const V index = inputs[2];
-    const V peak = inputs[3];
-    const V log_total = inputs[4];
-    const V factor = inputs[5];
+    V logit = inputs[0];
+    V position = inputs[1];
+    V index = inputs[2];
+    V peak = inputs[3];
+    V log_total = inputs[4];
+    V factor = inputs[5];
     return {select(position == index, factor * (log_total - (logit - peak)), 0)};
   }
 };
@@ -196,11 +196,11 @@ struct class_gradient : Stage</*inputs=*/5, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V power = inputs[0];
-    const V position = inputs[1];
-    const V index = inputs[2];
-    const V pull = inputs[3];
-    const V factor = inputs[4];
+    V power = inputs[0];
+    V position = inputs[1];
+    V index = inputs[2];
+    V pull = inputs[3];
+    V factor = inputs[4];
     return {xmul(pull, power) - select(position == index, factor, 0)};
   }
 };
@@ -213,9 +213,9 @@ struct rate_shift : Stage</*inputs=*/1, /*outputs=*/1> {
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
                                                   Memo<typename V::Scalar> memo = {}) {
-    const auto peak = link_parameter<Stage>(formula, 0, inputs[0], memo);
-    const V largest = ordinary_rate(peak.raw, peak.value, peak.slope, peak.link).value;
-    const auto is_extreme = !((largest > 1e-20) & (largest < V::kHuge * 1e-10));
+    auto peak = link_parameter<Stage>(formula, 0, inputs[0], memo);
+    V largest = ordinary_rate(peak.raw, peak.value, peak.slope, peak.link).value;
+    auto is_extreme = !((largest > 1e-20) & (largest < V::kHuge * 1e-10));
     V number = 0;
     if (FUSEDNLL_RARELY(detours.take(is_extreme))) {
       number = select(is_extreme, select(peak.log() == -INFINITY, 0, peak.log()), number);
@@ -232,15 +232,15 @@ struct shifted_rate : Stage</*inputs=*/2, /*outputs=*/1> {
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
                                                   Memo<typename V::Scalar> memo = {}) {
-    const auto rate = link_parameter<Stage>(formula, 0, inputs[0], memo);
-    const V shift = inputs[1];
+    auto rate = link_parameter<Stage>(formula, 0, inputs[0], memo);
+    V shift = inputs[1];
     V field_2 = ordinary_rate(rate.raw, rate.value, rate.slope, rate.link).value;
     if (FUSEDNLL_RARELY(detours.take(shift != 0))) {
       // rate / exp(shift). A link's value may have left the range, and then its logarithm stands in.
-      const V scaled = times_exp(rate.value, -shift);
+      V scaled = times_exp(rate.value, -shift);
       V select_of_by_logs{};
       if (rate.is_linked) {
-        const V by_logs = exp(rate.log() - shift);
+        V by_logs = exp(rate.log() - shift);
         select_of_by_logs = select(out_of_range(rate.value), by_logs, scaled);
       } else {
         select_of_by_logs = scaled;
@@ -263,11 +263,11 @@ struct profile_totals : Stage</*inputs=*/4, /*outputs=*/6> {
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
                                                   Memo<typename V::Scalar> memo = {}) {
-    const auto total_weight = link_parameter<Stage>(formula, 0, inputs[0], memo);
-    const V shift = inputs[1];
-    const V shifted_total = inputs[2];
-    const V count = inputs[3];
-    const auto is_shifted = shift != 0;
+    auto total_weight = link_parameter<Stage>(formula, 0, inputs[0], memo);
+    V shift = inputs[1];
+    V shifted_total = inputs[2];
+    V count = inputs[3];
+    auto is_shifted = shift != 0;
     V total = shifted_total;
     V ratio{};
     if (formula.wants(Output::kLeastRate) || formula.wants(Output::kExposure) ||
@@ -292,7 +292,7 @@ struct profile_totals : Stage</*inputs=*/4, /*outputs=*/6> {
         formula.wants(Output::kPull)) {
       exposure = select(count == 0, 0, ratio);
       if (formula.wants(Output::kLeastRate)) {
-        const auto is_ordinary = (shift == 0) & ((count == 0) | ((count > 1e-10) & !out_of_range(exposure)));
+        auto is_ordinary = (shift == 0) & ((count == 0) | ((count > 1e-10) & !out_of_range(exposure)));
         least_rate = select(is_ordinary & (count < V::kHuge * 1e-10), 1e-25 * (total + count + 1), NAN);
       }
       if (formula.wants(Output::kPull)) {

@@ -17,11 +17,11 @@ struct standardised : Stage</*inputs=*/3, /*outputs=*/1> {
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
                                                   Memo<typename V::Scalar> memo = {}) {
-    const auto loc = link_parameter<Stage>(formula, 0, inputs[0], memo);
-    const auto scale = link_parameter<Stage>(formula, 1, inputs[1], {});
-    const V y = inputs[2];
-    const V usual = (y - loc.value) / scale.value;
-    const auto extreme = out_of_range(abs(scale.value)) | overflows(abs(usual));
+    auto loc = link_parameter<Stage>(formula, 0, inputs[0], memo);
+    auto scale = link_parameter<Stage>(formula, 1, inputs[1], {});
+    V y = inputs[2];
+    V usual = (y - loc.value) / scale.value;
+    auto extreme = out_of_range(abs(scale.value)) | overflows(abs(usual));
     V z = usual;
     if (FUSEDNLL_RARELY(detours.take(extreme))) {
       z = select(extreme, narrow((wide(y) - loc.wide().value) / scale.wide().value), z);
@@ -38,8 +38,8 @@ struct turned_side : Stage</*inputs=*/2, /*outputs=*/1> {
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
                                                   Memo<typename V::Scalar> memo = {}) {
-    const auto scale = link_parameter<Stage>(formula, 0, inputs[0], memo);
-    const V side = inputs[1];
+    auto scale = link_parameter<Stage>(formula, 0, inputs[0], memo);
+    V side = inputs[1];
     return {select(scale.value < 0, -side, side)};
   }
 };
@@ -50,8 +50,8 @@ struct past_hurdle : Stage</*inputs=*/2, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V kept = inputs[0];
-    const V y = inputs[1];
+    V kept = inputs[0];
+    V y = inputs[1];
     return {select(y == 0, 0, kept)};
   }
 };
@@ -64,10 +64,10 @@ struct past_hurdle_or_bound : Stage</*inputs=*/4, /*outputs=*/1> {
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
                                                   Memo<typename V::Scalar> memo = {}) {
-    const auto lower = link_parameter<Stage>(formula, 0, inputs[0], memo);
-    const auto upper = link_parameter<Stage>(formula, 1, inputs[1], {});
-    const V kept = inputs[2];
-    const V y = inputs[3];
+    auto lower = link_parameter<Stage>(formula, 0, inputs[0], memo);
+    auto upper = link_parameter<Stage>(formula, 1, inputs[1], {});
+    V kept = inputs[2];
+    V y = inputs[3];
     return {select(((y != 0) | (lower.value == 0)) | (upper.value == 0), kept, 0)};
   }
 };
@@ -77,8 +77,8 @@ struct impossible_unless : Stage</*inputs=*/2, /*outputs=*/1> {
 
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours) {
-    const V asked = inputs[0];
-    const V base_loss = inputs[1];
+    V asked = inputs[0];
+    V base_loss = inputs[1];
     return {select(asked == 0, INFINITY, base_loss)};
   }
 };
@@ -92,12 +92,12 @@ struct censoring : Stage</*inputs=*/4, /*outputs=*/5> {
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
                                                   Memo<typename V::Scalar> memo = {}) {
-    const auto lower = link_parameter<Stage>(formula, 0, inputs[0], memo);
-    const auto upper = link_parameter<Stage>(formula, 1, inputs[1], {});
-    const V kept = inputs[2];
-    const V y = inputs[3];
-    const auto is_low = y <= lower.value;
-    const auto is_hidden = is_low | (y >= upper.value);
+    auto lower = link_parameter<Stage>(formula, 0, inputs[0], memo);
+    auto upper = link_parameter<Stage>(formula, 1, inputs[1], {});
+    V kept = inputs[2];
+    V y = inputs[3];
+    auto is_low = y <= lower.value;
+    auto is_hidden = is_low | (y >= upper.value);
     V seen{};
     if (formula.wants(Output::kSeen)) {
       seen = select(is_hidden, 0, kept);
@@ -130,12 +130,12 @@ struct bound_gradients : Stage</*inputs=*/5, /*outputs=*/2> {
   template <class V, class Detours>
   static FUSEDNLL_INLINE Yield<V, kOutputs> apply(const V* inputs, const Formula& formula, Detours& detours,
                                                   Memo<typename V::Scalar> memo = {}) {
-    const auto lower = link_parameter<Stage>(formula, 0, inputs[0], memo);
-    const auto upper = link_parameter<Stage>(formula, 1, inputs[1], {});
-    const V side = inputs[2];
-    const V share = inputs[3];
-    const V tail_slope = inputs[4];
-    const V pull = xmul(share, tail_slope);
+    auto lower = link_parameter<Stage>(formula, 0, inputs[0], memo);
+    auto upper = link_parameter<Stage>(formula, 1, inputs[1], {});
+    V side = inputs[2];
+    V share = inputs[3];
+    V tail_slope = inputs[4];
+    V pull = xmul(share, tail_slope);
     V lower_gradient{};
     if (formula.wants(Output::kLowerGradient)) {
       lower_gradient = xmul(select(side < 0, pull, 0), lower.slope);

@@ -64,6 +64,7 @@ class Family:
     counts: bool = False  # A target of 0 has a probability, and not a density.
     cheap_at_zero: bool = False  # `select(y == 0, ...)` discards most of the formula, which a CPU skips.
     is_part: bool = False  # Not a likelihood, but a step of the programs in fusednll/programs.
+    from_steps: tuple[str, ...] = ()  # A part's parameters that only ever hold earlier steps' results.
     complaints: Mapping[str, str] = field(default_factory=dict)  # For inputs that users know by no name.
     definition: str = ""  # Of a user's family: the text that fusednll/custom makes it from.
 
@@ -136,7 +137,9 @@ def family(
         name, parameters = formula.__name__, _arguments(formula, Parameter)
         bounds, inputs = dict(domains or {}), (*parameters, "target")
         safe = {each: bounds.get(each, REAL).stand_in for each in inputs} | dict(stand_ins or {})
-        if unknown := {*bounds, *safe, *traits.get("optional", ())}.difference(inputs):
+        if unknown := {*bounds, *safe, *traits.get("optional", ()), *traits.get("from_steps", ())}.difference(
+            inputs
+        ):
             raise ValueError(f"{name} has no input {min(unknown)!r}")
         if name in FAMILIES:
             raise ValueError(f"there is already a family called {name}")

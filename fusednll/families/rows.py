@@ -27,6 +27,7 @@ from fusednll.formulas.operations import INTEGER_STEP, nearest_integer, quick_lo
 @family(
     {"room": NON_NEGATIVE, "target": NON_NEGATIVE},
     is_part=True,
+    from_steps=("room",),
     complaints={"room": "target has entry/entries beyond the last class"},
 )
 def class_index(room: Parameter, y: Value) -> Terms:
@@ -47,7 +48,11 @@ def shifted(rate: Parameter, shift: Value) -> Value:
 
 
 @family(
-    {"rate": NON_NEGATIVE, "target": NON_NEGATIVE}, {"least_rate": 0.0}, is_part=True, finite_inputs=False
+    {"rate": NON_NEGATIVE, "target": NON_NEGATIVE},
+    {"least_rate": 0.0},
+    is_part=True,
+    from_steps=("least_rate", "inverse_total", "exposure", "pull", "shift", "shifted_total", "count"),
+    finite_inputs=False,
 )
 def profile(
     rate: Parameter,
@@ -111,7 +116,7 @@ def profile(
     return Terms(loss, (rate_gradient, *[0] * 8, y_gradient))
 
 
-@family({"total_weight": NON_NEGATIVE}, is_part=True, finite_inputs=False)
+@family({"total_weight": NON_NEGATIVE}, is_part=True, from_steps=("total", "log_total"), finite_inputs=False)
 def profile_total(
     total_weight: Parameter, total: Parameter, log_total: Parameter, y: Value, constant: Constant
 ) -> Terms:

@@ -7,7 +7,7 @@ from fusednll.formulas.mathematics.ranges import out_of_range, xmul
 from fusednll.formulas.mathematics.wide import narrow, wide
 
 
-@family(is_part=True, finite_inputs=False)
+@family(is_part=True, from_steps=("base_loss",), finite_inputs=False)
 def zero_inflated(base_loss: Parameter, logits: Parameter, y: Value) -> Terms:
     """With gate = sigmoid(logits), the base's way to y costs base_loss - log(1 - gate).
 
@@ -30,7 +30,9 @@ def zero_inflated(base_loss: Parameter, logits: Parameter, y: Value) -> Terms:
     return Terms(fma(logits.raw, 0, loss), (share, logit_gradient * logits.slope, 0))
 
 
-@family(is_part=True, finite_inputs=False, optional=("side",))
+@family(
+    is_part=True, from_steps=("base_loss", "base_slope", "z", "side"), finite_inputs=False, optional=("side",)
+)
 def affine(
     base_loss: Parameter,
     base_slope: Parameter,
@@ -61,6 +63,7 @@ def affine(
 @family(
     {"width": NON_NEGATIVE},
     is_part=True,
+    from_steps=("density_loss", "tail_loss", "width"),
     finite_inputs=False,
     complaints={"width": "lower has entry/entries above upper"},
 )

@@ -66,6 +66,13 @@ def _traits(family: "Family", outputs: list[Expression]) -> list[str]:
         lines.append("static constexpr bool kIsCheapAtZero = true;")
     if family.is_part:
         lines.append("static constexpr bool kIsPart = true;")
+        masks = {
+            "kFromSteps": [name in family.from_steps for name in family.inputs],
+            "kFlat": [x.operation == "number" and x.detail == 0 for x in outputs[1:]],
+        }
+        for name, bits in masks.items():
+            digits = "".join("01"[bit] for bit in reversed(bits))
+            lines.append(f"static constexpr uint32_t {name} = 0b{digits};")
     if family.drop_in:
         (full,) = {node.detail for node in reachable(outputs) if node.operation == "constant_is"}
         lines.append("static constexpr bool kDropIn = true;")
@@ -116,9 +123,9 @@ def _stage(stage: Stage, outputs: list[Expression]) -> list[str]:
         "static FUSEDNLL_INLINE Yield<V, kOutputs> apply(",
         f"const V* inputs, const Formula& formula, Detours& detours{memo}) {{",
         *[
-            f"const auto {name} = link_parameter<Stage>(formula, {slot}, inputs[{slot}], {memos[slot]});"
+            f"auto {name} = link_parameter<Stage>(formula, {slot}, inputs[{slot}], {memos[slot]});"
             if slot in linked
-            else f"const V {name} = inputs[{slot}];"
+            else f"V {name} = inputs[{slot}];"
             for slot, name in enumerate(stage.inputs)
         ],
         *body,

@@ -76,7 +76,7 @@ class Body:
             yield self._set(node, writer.definition(node))
         elif step.kind == "copy":
             yield from self._comments(source, of=node)
-            yield self._set(node, writer.text(source), is_final=False)
+            yield self._set(node, writer.text(source))
         elif step.kind == "choose":
             yield from self._comments(of=node)
             yield from self._declare(step.nodes)
@@ -92,11 +92,12 @@ class Body:
             yield from self._scope(step.bodies[0], known, is_careful=True)
             yield "}"
 
-    def _set(self, node: Expression, value: str, is_final: bool = True) -> str:
+    def _set(self, node: Expression, value: str) -> str:
+        """Nothing is declared const: GCC would keep such a pack in memory, and not in registers."""
         if node in self.writer.names:
             return f"{self.writer.text(node)} = {value};"
         kind = "auto" if isinstance(node, Mask) else type_name(type(node))
-        return f"{'const ' * is_final}{kind} {self.writer.christen(node)} = {value};"
+        return f"{kind} {self.writer.christen(node)} = {value};"
 
     def _term(self, step: Step, known: Need) -> str:
         (node,), (body,), writer = step.nodes, step.bodies, self.writer
