@@ -81,7 +81,7 @@ add_custom_target(files_for_users ALL DEPENDS ${copies})
 function(add_cpu_kernel isa)
   file(WRITE ${for_users}/${isa}.options "${ARGN}")
   add_library(cpu_${isa} OBJECT csrc/cpu/kernel.cpp csrc/cpu/denominator_loops.cpp csrc/cpu/find_loops.cpp
-    csrc/cpu/stage_loops.cpp csrc/cpu/whole_rows.cpp)
+    csrc/cpu/slabs.cpp csrc/cpu/stage_loops.cpp csrc/cpu/whole_rows.cpp)
   target_precompile_headers(cpu_${isa} PRIVATE csrc/cpu/general_loops.h)
   set(targets cpu_${isa})
   # Families compile apart: in parallel, and only when they change.

@@ -84,6 +84,9 @@ LAYOUTS = {
     "small planes": ((9, 7, 5), 1),
     "a few tracks": ((3, 700, 3), 1),
     "many tracks": ((1, 130, 70), 1),
+    "large planes": ((2, 5, 4200), 1),
+    "a slab of a few tracks": ((3, 11001, 3), 1),
+    "a slab wider than a tile": ((1, 128, 1030), 1),
 }
 
 
@@ -94,7 +97,10 @@ def test_layouts(program, layout):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
-@pytest.mark.parametrize("layout", ["triples", "short", "whole packs", "several tiles", "planes"])
+@pytest.mark.parametrize(
+    "layout",
+    ["triples", "short", "whole packs", "several tiles", "planes", "large planes", "a slab of a few tracks"],
+)
 def test_dtypes(layout, dtype):
     check(*as_dtype(dtype, *mixture(*LAYOUTS[layout])))
 
@@ -142,7 +148,44 @@ def test_long_rows_keep_their_accuracy(power):
     assert_near([loss, gradient[:, 1:].amin(), gradient[:, 1:].amax()], [total.log(), share, share])
 
 
-@pytest.mark.parametrize("layout", ["short", "medium", "ragged", "planes", "a few tracks"])
+@pytest.mark.parametrize("shape", [(1, 2**19, 2), (1, 4096, 250), (2, 64, 4096)], ids=str)
+def test_long_rows_across_memory_keep_their_accuracy(shape):
+    logits = torch.full(shape, -0.1)
+    logits[:, 0] = 0
+    first = torch.zeros(without(shape, 1), dtype=torch.long)
+    losses = fn.nll(fn.Categorical(logits=logits.movedim(1, -1)), first, reduction="none")
+    exact = (1 + (shape[1] - 1) * logits[0, 1, 0].double().exp()).log()
+    assert_near([losses.amin(), losses.amax()], [exact, exact])
+
+
+@pytest.mark.parametrize("extreme", [-200.0, 60.0])
+def test_a_slab_has_rows_that_need_care_among_rows_that_do_not(extreme):
+    """Its operands are not all read in place: one is packed, one has 64 bits, and one is broadcast."""
+
+    def loss(head, y):
+        rates = fn.Exp(head[..., 1::2])
+        return fn.nll(fn.PoissonMultinomial(rates, 1, 0.0), y, weight=weight, dim=-1)
+
+    head, weight = torch.randn(3, 1001, 2 * 37), torch.rand(37)
+    head[1, :, 11] += extreme
+    check(loss, head, torch.poisson(torch.ones(3, 1001, 37)).long())
+
+
+def test_a_slab_of_softmax_means_drops_what_its_mask_says():
+    """The last elements are dropped and hold bad values, and copies of them fill the last pack."""
+
+    def loss(head, y, mask):
+        return fn.nll(fn.Poisson(fn.Softmax(head, 1), 900.0), y, mask)
+
+    mask = torch.rand(2, 901, 1) < 0.8
+    mask[:, -1] = False
+    check(loss, torch.randn(2, 901, 41), torch.poisson(torch.ones(2, 901, 41)).where(mask, -1), mask)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["short", "medium", "ragged", "planes", "a few tracks", "large planes", "a slab of a few tracks"],
+)
 def test_what_fills_a_batch_raises_no_error(layout):
     """The last rows are dropped and hold bad values, and copies of them fill the batch."""
     shape, dim = LAYOUTS[layout]
@@ -162,6 +205,9 @@ LARGE = [
     (mixture, (20000, 5), -1),
     (classes, (3, 21, 2000), 1),
     (classes, (2, 70000), -1),
+    (classes, (2, 5, 9000), 1),
+    (classes, (7, 1000, 49), 1),
+    (profiles, (1, 6860, 35), 1),
 ]
 
 

@@ -43,6 +43,25 @@ FUSEDNLL_INLINE void repeat(T* values, int period, int from, int to) {
   }
 }
 
+// Fills a pack.
+template <class T>
+void read_number(const View& view, T* pack) {
+  Tile<T> value;
+  value.values[0] = view.value;
+  if (view.data) read_tile(view, 0, 1, value.values);
+  Values<T>(value.values[0]).store(pack);
+}
+
+// Where a pick looks in each row: at its value in `wanted`, or at its start if it has no such element or the
+// stream is null.
+template <class T>
+void find_positions(Stream wanted, int rows, int64_t length, T* positions) {
+  for (int row = 0; row < rows; row += kWidth<T>) {
+    const Values<T> position = wanted.data ? wanted.read<T>(row) : Values<T>(0);
+    select((position > 0) & (position < length), position, 0).store(positions + row);
+  }
+}
+
 template <class T>
 struct Batch {
   int length, width;

@@ -4,6 +4,7 @@
 #include "cpu/arena.h"
 #include "cpu/interleaved.h"
 #include "cpu/shared_terms.h"
+#include "cpu/slabs.h"
 #include "cpu/sums.h"
 #include "cpu/tile_program.h"
 #include "cpu/whole_rows.h"
@@ -139,6 +140,7 @@ extern const cpu::Kernel kKernel{
     [](const Launch& launch, int64_t begin, int64_t end) {
       return (launch.in_double ? run_blocks<double> : run_blocks<float>)(launch, begin, end);
     },
+    run_slabs,
     [](const Launch& launch, const Output& output) {
       (launch.in_double ? add_partials<double> : add_partials<float>)(output);
     },

@@ -33,7 +33,7 @@ class RowRegisters {
           break;
         case Storage::kBatch:
           place = {Stream::of(arena.take<T>((planned.varies_across ? plan_.groups : 1) * batch.pitch)),
-                   planned.varies_across ? batch.pitch * int64_t(sizeof(T)) : 0, sizeof(T)};
+                   planned.varies_across ? batch.pitch * int64_t(sizeof(T)) : 0, kTile * sizeof(T)};
           break;
       }
       places_[number] = tails_[number] = place;
@@ -45,7 +45,8 @@ class RowRegisters {
   FUSEDNLL_INLINE Stream tile(int number, int group, int first) const {
     const Place& place = (first < whole_tiles_ ? places_ : tails_)[number];
     Stream stream = place.start;
-    stream.data = static_cast<char*>(stream.data) + group * place.group_step + first * place.element_step;
+    stream.data =
+        static_cast<char*>(stream.data) + group * place.group_step + first / kTile * place.tile_step;
     return stream;
   }
 
@@ -72,12 +73,7 @@ class RowRegisters {
     const RowView& layout = plan_.sources[slot];
     switch (plan_.registers[slot].storage) {
       case Storage::kUnused: return;
-      case Storage::kNumber: {
-        Tile<T> value;
-        value.values[0] = view.value;
-        if (view.data) read_tile(view, 0, 1, value.values);
-        return Values<T>(value.values[0]).store(row_values(slot));
-      }
+      case Storage::kNumber: return read_number(view, row_values(slot));
       case Storage::kPerRow:
         read_tile(layout.starts, rows.first, rows.count, row_values(slot));
         pad_rows(slot, rows.count);
@@ -92,13 +88,14 @@ class RowRegisters {
   // Lets the sweeps use the tensor's own memory for as much of each row as they can, and returns how much.
   // If it `may_overrun`, a row's last pack may reach into the next row, which this thread takes later.
   int use_in_place(int number, const RowView& layout, Rows rows, bool may_overrun) {
+    if (batch.width == kTile) return use_planes_in_place(number, layout, rows);
     if (batch.width > 1 || layout.step != 1) return 0;
     places_[number] = tails_[number] = buffers_[number];
     const View::Place place = layout.starts.locate(rows.first);
     const int64_t size = size_of(layout.starts.dtype), pitch = layout.starts.axes[0].stride;
     const Stream stream = Stream::of_dtype<T>(layout.starts.data + place.offset * size, layout.starts.dtype);
     if (!stream.data || place.run < rows.count) return 0;
-    places_[number] = {stream, pitch * size, size};
+    places_[number] = {stream, pitch * size, kTile * size};
     if (!may_overrun || pitch != batch.length || place.run == rows.count || pitch < kWidth<T>)
       return whole_tiles_;
     tails_[number] = places_[number];
@@ -112,24 +109,21 @@ class RowRegisters {
       batch.write(buffer(number), view, layout, rows, done);
   }
 
-  // Takes the element of each row at its value in `positions`, or its first if there is none there.
+  // Takes the element of each row at its value in `positions`.
   void pick(int source, int positions, int result, Rows rows) {
     T* values = row_values(result);
-    for (int row = 0; row < rows.count; row += kWidth<T>) {
-      const Values<T> position =
-          positions == kNoRegister ? Values<T>(0) : of_rows_[positions].template read<T>(row);
-      select((position > 0) & (position < batch.length), position, 0).store(values + row);
-    }
+    find_positions(positions == kNoRegister ? Stream{} : of_rows_[positions], rows.count, batch.length,
+                   values);
     if (source == position_) return pad_rows(result, rows.count);
     if (batch.width > 1) {
-      const T* const elements = buffer(source);
-      const int width = batch.width;
-      for (int row = 0; row < rows.count; ++row) values[row] = elements[int(values[row]) * width + row];
+      const T* const elements = static_cast<const T*>(places_[source].start.data);
+      const int64_t step = places_[source].tile_step * batch.width / int64_t(kTile * sizeof(T));
+      for (int row = 0; row < rows.count; ++row) values[row] = elements[int(values[row]) * step + row];
     } else {
       for (int row = 0; row < rows.count; ++row) {
         const int index = values[row];
         T pack[kWidth<T>];
-        tile(source, row, index & -kWidth<T>).template read<T>(0).store(pack);
+        tile(source, row, index & -kTile).template read<T>(index % kTile & -kWidth<T>).store(pack);
         values[row] = pack[index % kWidth<T>];
       }
     }
@@ -144,8 +138,20 @@ class RowRegisters {
 
   struct Place {
     Stream start;
-    int64_t group_step, element_step;  // In bytes.
+    int64_t group_step, tile_step;  // In bytes.
   };
+
+  // Each tile is then a piece of one plane.
+  int use_planes_in_place(int number, const RowView& layout, Rows rows) {
+    const View& starts = layout.starts;
+    const View::Place place = starts.locate(rows.first);
+    const bool suits = starts.dtype == kDTypeOf<T> && starts.axes[0].stride == 1 && place.run >= rows.count &&
+                       rows.count % kWidth<T> == 0;
+    const Place own{Stream::of(reinterpret_cast<T*>(starts.data) + place.offset), 0,
+                    layout.step * int64_t(sizeof(T))};
+    places_[number] = tails_[number] = suits ? own : buffers_[number];
+    return suits ? batch.length : 0;
+  }
 
   T* buffer(int number) const { return static_cast<T*>(buffers_[number].start.data); }
 

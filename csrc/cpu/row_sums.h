@@ -19,26 +19,37 @@ FUSEDNLL_INLINE Values<T> pack_numbers() {
   return numbers;
 }
 
-// Along each row. The tiles' sums are added with compensation, so long rows lose nothing.
+// Along each row. Sums of 16 terms are added with compensation, so long rows lose nothing.
 template <class T, bool kIsMaximum>
 struct RowSums {
   using V = Values<T>;
+  static constexpr T kNothing = kIsMaximum ? -INFINITY : 0;
 
-  // `sums` has room for two periods. The second holds what the additions lost.
-  static void add(Stream terms, int count, bool is_first, bool is_last, int period, T* sums) {
-    constexpr T kNothing = kIsMaximum ? -INFINITY : 0;
+  // `sums` has room for three periods. The second holds what the additions lost, and the third the terms that
+  // are not yet 16. `tile` counts from the group's first.
+  static FUSEDNLL_INLINE void add(Stream terms, int count, int tile, bool is_last, int period, T* sums) {
+    const int together = period / kLeastPeriod, waiting = tile & (together - 1);  // In tiles.
+    const bool is_first = tile < together, must_wait = !is_last && waiting + 1 < together;
     for (int lane = 0; lane < period; lane += kWidth<T>) {
-      V sum = kNothing;
+      V sum = waiting ? V::load(sums + 2 * period + lane) : V(kNothing);
       int i = lane;
+      if (terms.kind == Stream::Kind::kComputeType && terms.wrap == -1) {
+        for (; i + kWidth<T> <= count; i += period)
+          sum = combine(sum, V::load(static_cast<const T*>(terms.data) + i));
+      }
       for (; i + kWidth<T> <= count; i += period) sum = combine(sum, terms.read<T>(i));
       if (i < count) sum = combine(sum, select(pack_numbers<T>() < count - i, terms.read<T>(i), kNothing));
+      if (must_wait) {
+        sum.store(sums + 2 * period + lane);
+        continue;
+      }
       if constexpr (kIsMaximum) {
         if (!is_first) sum = combine(sum, V::load(sums + lane));
       } else if (!is_first) {
-        const V before = V::load(sums + lane), term = sum;
+        V before = V::load(sums + lane), term = sum;
         sum = before + term;
-        const V taken = sum - before;
-        const V lost = V::load(sums + period + lane) + ((before - (sum - taken)) + (term - taken));
+        V taken = sum - before;
+        V lost = V::load(sums + period + lane) + ((before - (sum - taken)) + (term - taken));
         lost.store(sums + period + lane);
         if (is_last) sum = select(abs(lost) <= V::kHuge, sum + lost, sum);
       } else if (!is_last) {
@@ -46,6 +57,12 @@ struct RowSums {
       }
       sum.store(sums + lane);
     }
+  }
+
+  // The result of a group of one row.
+  static FUSEDNLL_INLINE T finish_one(const T* sums) {
+    return fold_lanes<T>(fold_vectors<kLeastPeriod / kLanes<T>>(sums, kLanes<T>),
+                         [](auto a, auto b) { return combine(a, b); });
   }
 
   // Leaves each row's result in the first `width` of `sums`.
@@ -56,16 +73,11 @@ struct RowSums {
         store(sums + i, combine(load<Vector<T>>(sums + i), load<Vector<T>>(sums + half + i)));
       }
     }
-    if (width == 1) {
-      sums[0] = fold_lanes<T>(load<Vector<T>>(sums), [](auto a, auto b) { return combine(a, b); });
-      return;
-    }
     for (; half >= width; half /= 2) {
       for (int i = 0; i < half; ++i) sums[i] = combine(sums[i], sums[half + i]);
     }
   }
 
- private:
   template <class U>
   static FUSEDNLL_INLINE U combine(U a, U b) {
     if constexpr (!kIsMaximum) {
@@ -74,6 +86,17 @@ struct RowSums {
       return at_least(a, b);
     } else {
       return larger(a, b);
+    }
+  }
+
+ private:
+  template <int kCount>
+  static FUSEDNLL_INLINE Vector<T> fold_vectors(const T* first, int step) {
+    if constexpr (kCount == 1) {
+      return load<Vector<T>>(first);
+    } else {
+      return combine(fold_vectors<kCount / 2>(first, 2 * step),
+                     fold_vectors<kCount / 2>(first + step, 2 * step));
     }
   }
 };

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <new>
 
+#include "core/row_launch.h"
 #include "cpu/team.h"
 
 namespace fusednll {
@@ -60,6 +61,10 @@ const std::vector<InstructionSet>& instruction_sets() {
   return sets;
 }
 
+bool is_divisible(const Launch& launch) {
+  return launch.grid.blocks() > 1 || (launch.whole_rows && launch.whole_rows->segments > 1);
+}
+
 int32_t run(const Launch& launch, const Kernel& kernel, int threads) {
   const int outputs = launch.formula.slots.outputs();
   for (int output = 0; output < outputs; ++output) {
@@ -67,18 +72,21 @@ int32_t run(const Launch& launch, const Kernel& kernel, int threads) {
   }
 
   const int64_t blocks = launch.grid.blocks();
+  const bool has_slabs = launch.whole_rows && launch.whole_rows->segments;
   int32_t error = 0;
-  if (threads == 1 || blocks == 1) {
+  if (threads == 1 && !has_slabs) {
     error = kernel.run_blocks(launch, 0, blocks);
   } else {
     std::atomic<int32_t> worst = 0;
+    std::vector<const void*> workers(has_slabs ? threads : 0);
     // Always torch's full team: libgomp ends and restarts threads when the team's size changes.
-    run_on_team(threads, [&, blocks, outputs](int member, int members) {
+    run_on_team(threads, [&, blocks, outputs, has_slabs](int member, int members) {
       // The caller has just written the launch. Otherwise each line would be waited for in turn.
       prefetch(&launch, launch.sources + launch.formula.slots.count());
       prefetch(launch.outputs, launch.outputs + outputs);
       const int32_t own =
-          kernel.run_blocks(launch, blocks * member / members, blocks * (member + 1) / members);
+          has_slabs ? kernel.run_slabs(launch, member, members, workers.data())
+                    : kernel.run_blocks(launch, blocks * member / members, blocks * (member + 1) / members);
       for (int32_t seen = 0; seen < own && !worst.compare_exchange_weak(seen, own);) continue;
     });
     error = worst;

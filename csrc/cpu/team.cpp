@@ -10,6 +10,7 @@ namespace {
 void (*parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
 int (*member_number)();
 int (*team_size)();
+void (*barrier)();
 
 template <class Function>
 bool find(void* library, const char* name, Function& function) {
@@ -18,7 +19,8 @@ bool find(void* library, const char* name, Function& function) {
 
 bool find_in(void* library) {
   return find(library, "omp_get_thread_num", member_number) &&
-         find(library, "omp_get_num_threads", team_size) && find(library, "GOMP_parallel", parallel);
+         find(library, "omp_get_num_threads", team_size) && find(library, "GOMP_barrier", barrier) &&
+         find(library, "GOMP_parallel", parallel);
 }
 
 // The mode alone is quicker to switch than the whole environment, but only glibc offers that.
@@ -64,6 +66,8 @@ const char* share_threads_of(const char* library) {
   Dl_info found;
   return parallel && dladdr(reinterpret_cast<void*>(parallel), &found) ? found.dli_fname : "";
 }
+
+void wait_for_team() { barrier(); }
 
 void run_on_team(int threads, TeamWork work, const void* context) {
   // One thread stays out of the runtime, which keeps a forked DataLoader worker away from its parent's pool.

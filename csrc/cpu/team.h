@@ -10,6 +10,9 @@ namespace fusednll::cpu {
 // every team then has one member.
 const char* share_threads_of(const char* library);
 
+// Returns when every member of a team of several has called it.
+void wait_for_team();
+
 using TeamWork = void (*)(const void* context, int member, int members);
 void run_on_team(int threads, TeamWork work, const void* context);
 

@@ -13,7 +13,7 @@ class RowWorker {
  public:
   explicit RowWorker(const Launch& launch)
       : launch_(launch), plan_(*launch.whole_rows), registers_(launch), batch_(registers_.batch) {
-    for (int i = 0; i < action_count(); ++i) {
+    for (int i = 0; i < plan_.action_count(); ++i) {
       const RowAction& action = plan_.actions[i];
       if (action.kind == Kind::kStep)
         states_[i].call.start(launch.steps->steps[action.number], launch, zeros_);
@@ -28,7 +28,7 @@ class RowWorker {
       for (int i = plan_.phases[phase].sweep_begin; i < plan_.phases[phase].end; ++i) {
         const RowAction& action = plan_.actions[i];
         if (action.kind == Kind::kStep) lay_out_terms(action, states_[i], arena);
-        if (reduces(action)) states_[i].sums = arena.take<T>(2 * registers_.period);
+        if (action.reduces()) states_[i].sums = arena.take<T>(3 * registers_.period);
         if (action.kind == Kind::kColumnSum) columns_[action.number] = arena.take<double>(batch_.pitch);
       }
     }
@@ -44,7 +44,7 @@ class RowWorker {
     const int size = plan_.width * plan_.groups;
     for (int64_t row = block.row_begin; row < block.row_end; row += size) {
       const Rows rows{row, smaller(block.row_end - row, size)};
-      const Rows next{row + size, smaller(last_row - row - rows.count, size)};
+      const Rows next{row + rows.count, smaller(last_row - row - rows.count, size)};
       if (prefetchers_) queue_lines(rows, next);
       run_batch(rows, /*has_next=*/next.count > 0);
     }
@@ -69,10 +69,6 @@ class RowWorker {
     T* sums;
   };
 
-  static bool reduces(const RowAction& action) {
-    return action.kind == Kind::kSum || action.kind == Kind::kMaximum;
-  }
-  int action_count() const { return plan_.phases[plan_.phase_count - 1].end; }
   bool is_due(const RowAction& action) const { return action.repeats || is_first_batch_; }
 
   template <class Visitor>
@@ -117,7 +113,7 @@ class RowWorker {
 
   // Families take the longest, so where a sweep has some, stages are left alone.
   void choose_prefetchers() {
-    for (int i = 0; i < action_count(); ++i) states_[i].prefetches = false;
+    for (int i = 0; i < plan_.action_count(); ++i) states_[i].prefetches = false;
     if (launch_.grid.rows * launch_.grid.columns < kBeyondL2) return;
     for_each_swept_step([&](int i) {
       states_[i].prefetches = plan_.actions[i].repeats && states_[i].call.is_family() == sweeps_a_family_;
@@ -173,14 +169,16 @@ class RowWorker {
     }
     for (int i = phase.sweep_begin; i < phase.end; ++i) {
       const RowAction& action = plan_.actions[i];
-      if (!reduces(action) || !is_due(action)) continue;
-      registers_.pad_rows(action.result, plan_.width == 1 ? rows.count : plan_.width);
+      if (!action.reduces() || !is_due(action)) continue;
+      registers_.pad_rows(action.result, rows.count);
       registers_.spread(action.result, rows.count);
     }
   }
 
   FUSEDNLL_INLINE void sweep_tile(const RowAction& action, State& state, Rows rows, int group, int first) {
-    const int count = smaller(batch_.elements - first, kTile);
+    // A tile of a plane ends with the batch's rows.
+    const int count = plan_.width == kTile && action.repeats ? packs_in<T>(rows.count) * kWidth<T>
+                                                             : smaller(batch_.elements - first, kTile);
     const auto find = [&](int number)
                           FUSEDNLL_INLINE_LAMBDA { return registers_.tile(number, group, first); };
     switch (action.kind) {
@@ -205,13 +203,13 @@ class RowWorker {
 
   template <class Sums>
   FUSEDNLL_INLINE void reduce(const RowAction& action, State& state, int group, int first, int count) {
-    const bool is_last = first + count == batch_.elements;
-    Sums::add(registers_.tile(action.source, group, first), count, first == 0, is_last, registers_.period,
+    const bool is_last = first + kTile >= batch_.elements;
+    Sums::add(registers_.tile(action.source, group, first), count, first / kTile, is_last, registers_.period,
               state.sums);
     if (!is_last) return;
-    Sums::finish(plan_.width, state.sums);
     T* results = registers_.row_values(action.result);
-    if (plan_.width == 1) return void(results[group] = state.sums[0]);
+    if (plan_.width == 1) return void(results[group] = Sums::finish_one(state.sums));
+    Sums::finish(plan_.width, state.sums);
     for (int i = 0; i < plan_.width; i += kLanes<T>) store(results + i, load<Vector<T>>(state.sums + i));
   }
 

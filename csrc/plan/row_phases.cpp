@@ -55,7 +55,9 @@ class Planner {
   }
 
   void add_source(int slot) {
-    const bool along = rows_.sources[slot].step != 0, across = !rows_.sources[slot].starts.is_uniform();
+    const bool along = rows_.sources[slot].step != 0;
+    // A slab keeps nothing from one sweep for the next slab's.
+    const bool across = !rows_.sources[slot].starts.is_uniform() || (along && rows_.segments);
     registers_[slot] = {along    ? Storage::kBatch
                         : across ? Storage::kPerRow
                                  : Storage::kNumber,
@@ -115,7 +117,7 @@ class Planner {
       case Sum::kPerColumn: return add({Kind::kColumnSum, true, int16_t(output), source});
       case Sum::kPerRow:
       case Sum::kTotal: return add({Kind::kSum, false, 0, source, own});
-      case Sum::kNone: break;
+      case Sum::kNone: elementwise_ |= 1u << output;
     }
     // Its step may write straight to the tensor, and round, only if nothing else needs the register.
     const auto& all = steps_.outputs;
@@ -128,9 +130,11 @@ class Planner {
     }
   }
 
-  // Each action goes in the first phase that has its sources.
+  // Each action goes in the first phase that has its sources. But an operand's sum joins the action before,
+  // whose arithmetic hides the wait for that memory.
   void add(RowAction action) {
-    int phase = 0;
+    const bool sums_operand = action.kind == Kind::kSum && action.source < launch_.formula.slots.count();
+    int phase = sums_operand && count_ ? planned_[count_ - 1].phase : 0;
     bool is_swept = action.kind > Kind::kPick;
     for_each_source(action, [&](int source) {
       phase = std::max(phase, ready_[source]);
@@ -140,17 +144,17 @@ class Planner {
     for_each_source(action, [&](int source) {
       RowRegister& read = registers_[source];
       read.is_swept |= is_swept;
-      if (read.storage == Storage::kTile && ready_[source] < phase) read.storage = Storage::kBatch;
+      if (read.storage == Storage::kTile && ready_[source] < phase)
+        read.storage = Storage::kBatch, read.is_kept = true;
     });
-    const bool reduces = action.kind == Kind::kSum || action.kind == Kind::kMaximum,
-               along = is_swept && !reduces;
-    const bool is_kept = !action.repeats || action.kind == Kind::kCopy;
+    const bool along = is_swept && !action.reduces();
+    const bool is_whole = !action.repeats || action.kind == Kind::kCopy;
     for_each_result(action, [&](int result) {
-      registers_[result] = {!along    ? Storage::kPerRow
-                            : is_kept ? Storage::kBatch
-                                      : Storage::kTile,
+      registers_[result] = {!along     ? Storage::kPerRow
+                            : is_whole ? Storage::kBatch
+                                       : Storage::kTile,
                             along, action.repeats};
-      ready_[result] = phase + reduces;
+      ready_[result] = phase + action.reduces();
     });
     planned_[count_++] = {action, phase, is_swept};
   }
@@ -166,6 +170,21 @@ class Planner {
     };
     for (int& phase = rows_.phase_count = 0; placed < count_; ++phase) {
       rows_.phases[phase] = {placed, place(phase, false), place(phase, true)};
+      find_operands(rows_.phases[phase]);
+    }
+  }
+
+  void find_operands(RowPhase& phase) const {
+    const Slots slots = launch_.formula.slots;
+    for (int i = phase.sweep_begin; i < phase.end; ++i) {
+      for_each_source(rows_.actions[i], [&](int source) {
+        if (source < slots.count() && registers_[source].varies_along) phase.sources |= 1u << source;
+      });
+      for_each_result(rows_.actions[i], [&](int result) {
+        for (uint32_t left = elementwise_; left; left &= left - 1) {
+          if (rows_.output_registers[__builtin_ctz(left)] == result) phase.outputs |= left & -left;
+        }
+      });
     }
   }
 
@@ -194,6 +213,7 @@ class Planner {
   int ready_[kMaxRowRegisters] = {};  // The first phase that has each register.
   Planned planned_[WholeRows::kMaxActions];
   int count_ = 0;
+  uint32_t elementwise_ = 0;  // A bit for each such output.
   bool is_row_sum_[kMaxRegisters] = {};
   int16_t next_pick_ = kMaxRegisters + kMaxOutputs;
 };

@@ -15,6 +15,12 @@ constexpr int64_t kSmallBatch = 4096, kLargestBatch = 1 << 18;
 constexpr int64_t kLargestOfFew = 1 << 16, kManyRows = 8, kManyBatches = 4;
 constexpr int64_t kLongestTurned = 256, kNarrowestTurned = 16, kWidest = 256, kMostGroups = 16;
 constexpr int64_t kShortestPiece = 8;  // Of rows that lie side by side in memory.
+// A batch that spans two sets of planes is copied, so they must be several batches wide.
+constexpr int64_t kSmallestPlane = 4096, kMostPlanes = 64, kWholePacks = 64;
+
+// A thread keeps a few dozen values for each row of a slab, so the rows must be long and not too many.
+constexpr int64_t kShortestInSlab = 128, kWidestSlab = 1 << 14, kLargestKeptSlab = 1 << 20;
+constexpr int64_t kSmallestSegment = 1 << 14, kShortestSegment = 32, kMostSegments = 64;
 
 }  // namespace
 
@@ -24,12 +30,17 @@ RowSchedule::RowSchedule(const Problem& problem, Tiling tiling)
       row_dims_(problem.spanned & ~problem.along),
       rows_(count(problem, row_dims_)),
       length_(count(problem, problem.along)) {
-  if (length_ == 1 || __builtin_popcount(problem.spanned) > kMaxAxes || !choose_batches()) return;
-  for (int output = 0; output < problem.formula.slots.summand(0); ++output) {
-    if (output != kLoss && !problem.sources[input_of(output)].data) continue;
-    const Dims summed = summed_dims(problem, output), across = summed & row_dims_;
+  if (length_ == 1 || __builtin_popcount(problem.spanned) > kMaxAxes) return;
+  choose_outputs();
+  if (!choose_slabs() && !choose_batches()) taken_ = 0;
+}
+
+void RowSchedule::choose_outputs() {
+  for (int output = 0; output < problem_.formula.slots.summand(0); ++output) {
+    if (output != kLoss && !problem_.sources[input_of(output)].data) continue;
+    const Dims summed = summed_dims(problem_, output), across = summed & row_dims_;
     const bool is_partial = across && across != row_dims_;
-    if (summed & problem.along) {
+    if (summed & problem_.along) {
       sums_[output] = across == row_dims_ ? Sum::kTotal : Sum::kPerRow;
       unfinished_ |= uint32_t(is_partial) << output;
     } else {
@@ -41,6 +52,29 @@ RowSchedule::RowSchedule(const Problem& problem, Tiling tiling)
   }
 }
 
+bool RowSchedule::choose_slabs() {
+  const int64_t width = count(problem_, inside(problem_, problem_.along)), elements = width * length_;
+  if (problem_.in_double || column_sums_ || width == 1 || width > kWidestSlab) return false;
+  if (length_ < kShortestInSlab || elements < kSmallestSegment) return false;
+  whole_.width = width, whole_.groups = 1;
+  const int64_t wanted =
+      power_of_two_below(std::min({elements / kSmallestSegment, length_ / kShortestSegment, kMostSegments}));
+  whole_.segment_size = round_up(divide_up(elements, wanted), tiling_.tile);
+  whole_.segments = divide_up(elements, whole_.segment_size);
+  return elements <= kLargestKeptSlab || !keeps_elements();
+}
+
+// Whether some outputs would have a sweep leave a value of each element for a later one.
+bool RowSchedule::keeps_elements() {
+  Launch launch;
+  begin_launch(problem_, taken_, steps_, launch);
+  view_sources(launch);
+  for (uint32_t left = taken_; left; left &= left - 1)
+    launch.outputs[__builtin_ctz(left)].sum = sums_[__builtin_ctz(left)];
+  plan_phases(launch, steps_, whole_);
+  return std::any_of(whole_.registers, std::end(whole_.registers), [](auto each) { return each.is_kept; });
+}
+
 bool RowSchedule::choose_batches() {
   const int64_t neighbours = count(problem_, inside(problem_, problem_.along));
   const int64_t fitting = kSmallBatch / length_;
@@ -49,7 +83,11 @@ bool RowSchedule::choose_batches() {
            (rows_ >= std::max(kManyRows, kManyBatches * width) ? kLargestBatch : kLargestOfFew);
   };
   int64_t width = 1;
-  if (neighbours > 1) {
+  const bool is_stored_as_computed =
+      problem_.sources[0].dtype == (problem_.in_double ? DType::kFloat64 : DType::kFloat32);
+  if (neighbours >= kSmallestPlane && length_ <= kMostPlanes && is_stored_as_computed && !column_sums_) {
+    width = tiling_.tile;
+  } else if (neighbours > 1) {
     width = std::min({std::max(power_of_two_below(fitting), power_of_two_above(neighbours)), kWidest,
                       power_of_two_above(rows_)});
     // A lone large batch would leave the other threads idle.
@@ -59,12 +97,13 @@ bool RowSchedule::choose_batches() {
     width = std::max(std::min({power_of_two_below(fitting), kWidest, power_of_two_above(rows_)}),
                      kNarrowestTurned);
   }
-  whole_.width = width;
+  whole_.width = width, whole_.segments = 0;
   whole_.groups = width > 1 ? 1 : std::clamp(fitting, int64_t(1), std::min(rows_, kMostGroups));
   return fits(width);
 }
 
 Grid RowSchedule::cut() const {
+  if (whole_.segments) return {rows_, length_, whole_.width, length_, rows_ / whole_.width, 1};
   int64_t blocks = wanted_blocks(problem_, tiling_);
   if (column_sums_) {
     // Each block keeps a sum for each column. Long rows get a few blocks whatever that takes, or threads
@@ -73,23 +112,33 @@ Grid RowSchedule::cut() const {
     blocks = std::min(blocks, std::max({kFreePartials / column_sums_ / length_,
                                         std::min(rows_ / kFewestRows, kFewBlocks), int64_t(1)}));
   }
-  const int64_t block_rows = round_up(divide_up(rows_, blocks), whole_.width * whole_.groups);
+  int64_t step = whole_.width * whole_.groups;
+  if (whole_.width == tiling_.tile) {
+    // Such a batch costs only what it holds, so a few can be made equal.
+    blocks = std::min(blocks, round_up(divide_up(rows_, whole_.width), 4)), step = kWholePacks;
+  }
+  const int64_t block_rows = round_up(divide_up(rows_, blocks), step);
   return {rows_, length_, block_rows, length_, divide_up(rows_, block_rows), 1};
 }
 
 void RowSchedule::view(const Strided& operand, View& elements, RowView& rows) const {
-  make_view(problem_, operand, {problem_.along, row_dims_}, elements);
+  const Dims beside = whole_.segments ? inside(problem_, problem_.along) : 0;
+  make_view(problem_, operand, {beside, problem_.along, row_dims_ & ~beside}, elements);
   make_view(problem_, operand, {row_dims_}, rows.starts);
   rows.step = operand.stride(__builtin_ctz(problem_.along));
+}
+
+void RowSchedule::view_sources(Launch& launch) {
+  for (int slot = 0; slot < problem_.formula.slots.count(); ++slot) {
+    if (steps_.reads >> slot & 1) view(problem_.sources[slot], launch.sources[slot], whole_.sources[slot]);
+  }
 }
 
 void RowSchedule::describe(const Outputs& outputs, Launch& launch) {
   begin_launch(problem_, outputs.wanted, steps_, launch);
   launch.whole_rows = &whole_;
   const Grid& grid = launch.grid = cut();
-  for (int slot = 0; slot < problem_.formula.slots.count(); ++slot) {
-    if (steps_.reads >> slot & 1) view(problem_.sources[slot], launch.sources[slot], whole_.sources[slot]);
-  }
+  view_sources(launch);
   for (uint32_t left = outputs.wanted; left; left &= left - 1) {
     const int output = __builtin_ctz(left);
     const Strided& tensor = outputs.tensors[output];

@@ -23,7 +23,11 @@ class RowSchedule {
   void describe(const Outputs& outputs, Launch& launch);
 
  private:
+  void choose_outputs();
+  bool choose_slabs();
+  bool keeps_elements();
   bool choose_batches();
+  void view_sources(Launch& launch);
   Grid cut() const;
   void view(const Strided& operand, View& elements, RowView& rows) const;
 

@@ -132,7 +132,7 @@ class CpuBackend : public Backend {
     }
     launch.place_partials(partials);
     // A new thread does not inherit torch's thread count, so it is asked for every time.
-    const int threads = launch.grid.blocks() > 1 ? thread_count() : 1;
+    const int threads = cpu::is_divisible(launch) ? thread_count() : 1;
     std::optional<py::gil_scoped_release> released;
     if (launch.grid.rows * launch.grid.columns >= kReleaseGilFrom) released.emplace();
     return cpu::run(launch, kernel(), threads);
