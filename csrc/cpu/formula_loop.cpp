@@ -104,18 +104,19 @@ TileFunction choose_drop_in_tile(const Formula& formula) {
   }
 }
 
-// What earlier steps leave for a part is in float32, with no link or terms, and no step asks for a gradient
-// that is always 0. Knowing so also spares the loop from reading what only the careful steps use.
+// What earlier steps leave for a part is in float32, with no link or terms. Knowing so also spares the loop
+// from reading what only the careful steps use. Few calls want a gradient that is always 0, or that of the
+// user's target.
 template <class F>
 TileResult part_tile(const Evaluation& evaluation, const TileStreams& general, int count) {
   Formula formula = evaluation.formula;
   TileStreams streams = general;
-  formula.outputs &= ~(F::kFlat << gradient_of(0));
+  formula.outputs &= ~((F::kFlat | (~F::kFromSteps & 1u << F::kParameters)) << gradient_of(0));
   bool usual = true;
   FUSEDNLL_UNROLL
-  for (int i = 0; i < F::kParameters; ++i) {
+  for (int i = 0; i < F::kInputs; ++i) {
     if (!(F::kFromSteps >> i & 1)) continue;
-    formula.links[i] = Link::kIdentity, streams.terms[i] = {};
+    if (i < F::kParameters) formula.links[i] = Link::kIdentity, streams.terms[i] = {};
     for (Stream* stream : {streams.sources + i, streams.outputs + gradient_of(i)})
       usual &= std::exchange(stream->kind, Stream::Kind::kComputeType) <= Stream::Kind::kUniform;
   }

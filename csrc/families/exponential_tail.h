@@ -17,7 +17,7 @@ struct exponential_tail : Family</*parameters=*/2> {
   enum { kRate, kSide, kTarget };
   static constexpr const char* kName = "exponential_tail";
   static constexpr bool kIsPart = true;
-  static constexpr uint32_t kFromSteps = 0b010;
+  static constexpr uint32_t kFromSteps = 0b110;
   static constexpr uint32_t kFlat = 0b010;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {

@@ -17,7 +17,7 @@ struct log_normal_tail : Family</*parameters=*/3> {
   enum { kLoc, kScale, kSide, kTarget };
   static constexpr const char* kName = "log_normal_tail";
   static constexpr bool kIsPart = true;
-  static constexpr uint32_t kFromSteps = 0b0100;
+  static constexpr uint32_t kFromSteps = 0b1100;
   static constexpr uint32_t kFlat = 0b0100;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {

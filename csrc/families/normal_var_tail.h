@@ -18,7 +18,7 @@ struct normal_var_tail : Family</*parameters=*/3> {
   enum { kLoc, kVar, kSide, kTarget };
   static constexpr const char* kName = "normal_var_tail";
   static constexpr bool kIsPart = true;
-  static constexpr uint32_t kFromSteps = 0b0100;
+  static constexpr uint32_t kFromSteps = 0b1100;
   static constexpr uint32_t kFlat = 0b0100;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {

@@ -18,7 +18,7 @@ struct weibull_tail : Family</*parameters=*/3> {
   enum { kScale, kConcentration, kSide, kTarget };
   static constexpr const char* kName = "weibull_tail";
   static constexpr bool kIsPart = true;
-  static constexpr uint32_t kFromSteps = 0b0100;
+  static constexpr uint32_t kFromSteps = 0b1100;
   static constexpr uint32_t kFlat = 0b0100;
 
   static FUSEDNLL_INLINE constexpr Domain domain(int input) {

@@ -64,7 +64,7 @@ class Family:
     counts: bool = False  # A target of 0 has a probability, and not a density.
     cheap_at_zero: bool = False  # `select(y == 0, ...)` discards most of the formula, which a CPU skips.
     is_part: bool = False  # Not a likelihood, but a step of the programs in fusednll/programs.
-    from_steps: tuple[str, ...] = ()  # A part's parameters that only ever hold earlier steps' results.
+    from_steps: tuple[str, ...] = ()  # A part's inputs that only ever hold earlier steps' results.
     complaints: Mapping[str, str] = field(default_factory=dict)  # For inputs that users know by no name.
     definition: str = ""  # Of a user's family: the text that fusednll/custom makes it from.
 

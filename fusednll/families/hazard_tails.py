@@ -13,7 +13,7 @@ from fusednll.formulas.mathematics.tails import hazard_tail, wide_hazard_tail
 from fusednll.formulas.mathematics.wide import narrow, wide, wide_log
 
 
-@family({"rate": NON_NEGATIVE}, is_part=True, from_steps=("side",))
+@family({"rate": NON_NEGATIVE}, is_part=True, from_steps=("side", "target"))
 def exponential_tail(rate: Parameter, side: Parameter, y: Value) -> Terms:
     """H or -log(1 - exp(-H)), with H = rate y."""
     is_upper, hazard = side.value > 0, rate.value * y
@@ -34,7 +34,7 @@ def exponential_tail(rate: Parameter, side: Parameter, y: Value) -> Terms:
     return Terms(loss, (rate_gradient, 0, y_gradient))
 
 
-@family({"scale": NON_NEGATIVE, "concentration": NON_NEGATIVE}, is_part=True, from_steps=("side",))
+@family({"scale": NON_NEGATIVE, "concentration": NON_NEGATIVE}, is_part=True, from_steps=("side", "target"))
 def weibull_tail(scale: Parameter, concentration: Parameter, side: Parameter, y: Value) -> Terms:
     """H or -log(1 - exp(-H)), with H = (y / scale)^concentration."""
     is_upper, k = side.value > 0, concentration.value

@@ -37,25 +37,25 @@ def _laplace_log_cdf(z: Value) -> LogCdf:
 _NORMAL, _LAPLACE = _Standard(log_ndtr, normal_log_density), _Standard(_laplace_log_cdf, _laplace_log_density)
 
 
-@family({"std": NON_NEGATIVE}, is_part=True, from_steps=("side",))
+@family({"std": NON_NEGATIVE}, is_part=True, from_steps=("side", "target"))
 def normal_std_tail(loc: Parameter, std: Parameter, side: Parameter, y: Value) -> Terms:
     """-log P(Z <= side (loc - y) / std), for a standard normal Z."""
     return _tail(_NORMAL, loc, std, side.value, y)
 
 
-@family({"var": NON_NEGATIVE}, is_part=True, from_steps=("side",))
+@family({"var": NON_NEGATIVE}, is_part=True, from_steps=("side", "target"))
 def normal_var_tail(loc: Parameter, var: Parameter, side: Parameter, y: Value) -> Terms:
     """-log P(Z <= side (loc - y) / sqrt(var)), for a standard normal Z."""
     return _tail(_NORMAL, loc, var, side.value, y, is_variance=True)
 
 
-@family({"scale": NON_NEGATIVE}, is_part=True, from_steps=("side",))
+@family({"scale": NON_NEGATIVE}, is_part=True, from_steps=("side", "target"))
 def log_normal_tail(loc: Parameter, scale: Parameter, side: Parameter, y: Value) -> Terms:
     """-log P(Z <= side (loc - log y) / scale), for a standard normal Z. A y below 0 counts as 0."""
     return _tail(_NORMAL, loc, scale, side.value, y, of_log=True)
 
 
-@family({"scale": NON_NEGATIVE}, is_part=True, from_steps=("side",))
+@family({"scale": NON_NEGATIVE}, is_part=True, from_steps=("side", "target"))
 def laplace_tail(loc: Parameter, scale: Parameter, side: Parameter, y: Value) -> Terms:
     """-log P(Z <= side (loc - y) / scale), for a standard Laplace Z."""
     return _tail(_LAPLACE, loc, scale, side.value, y)
