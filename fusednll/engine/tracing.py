@@ -13,6 +13,7 @@ from fusednll.families import FAMILIES
 
 # Below this many elements, the few microseconds that a call of the kernels takes show.
 TRACE_BELOW = 1 << 15
+_LONGEST_SINGLE_SUM = 1024  # The kernels go on in float64 from here, and a compiler's code would not.
 
 
 def type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
@@ -39,7 +40,11 @@ def type_to_trace_in(call: Call, operands: Operands) -> torch.dtype | None:
     numbers = [x for x in (*call.options, *operands) if isinstance(x, float) and x != 0]
     fits = all(limits.tiny <= abs(x) <= limits.max for x in numbers)
     in_double = call.family == "given" or not fits or any(x.dtype is torch.float64 for x in tensors)
-    return torch.float64 if in_double else torch.float32
+    if in_double:
+        return torch.float64
+    learned = [x for x in tensors if x.requires_grad and torch.is_grad_enabled()]
+    has_short_sums = all(statically_known_true(elements <= _LONGEST_SINGLE_SUM * x.numel()) for x in learned)
+    return torch.float32 if has_short_sums else None
 
 
 def mask_for_kernels(mask: Tensor) -> Tensor:
