@@ -6,12 +6,14 @@ from math import inf
 from typing import Any, ClassVar, TypeAlias
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from fusednll.core.arguments import as_dim, as_number, require_tensor
 from fusednll.distributions import heads
 from fusednll.distributions.arithmetic import NotATensor
 from fusednll.distributions.containers import as_pytree
 from fusednll.distributions.heads import Part, chunk, unbind
+from fusednll.engine.guards import guard_chosen_classes
 
 __all__ = ["Exp", "Link", "Parameter", "Part", "Sigmoid", "Softmax", "Softplus", "chunk", "unbind"]
 
@@ -29,6 +31,8 @@ class Link(NotATensor):
         as_pytree(cls)
 
     def __init__(self, raw: Tensor | Part, floor: float = 0.0) -> None:
+        if is_dynamo_compiling():
+            guard_chosen_classes()
         if type(raw) is not Part and not isinstance(raw, Tensor):
             require_tensor(raw, f"{type(self).__name__}'s raw value")
         self.raw, self.floor = raw, floor if type(floor) is float else as_number(floor, "floor")
@@ -69,6 +73,8 @@ class Softmax(Link):
     name, _in_torch = "softmax", "raw.softmax(dim)"
 
     def __init__(self, raw: Tensor | Part, dim: int = -1) -> None:
+        if is_dynamo_compiling():
+            guard_chosen_classes()
         if type(raw) is not Part:
             require_tensor(raw, "Softmax's raw value")
         self.raw, self.dim = (

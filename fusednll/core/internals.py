@@ -68,6 +68,7 @@ _empty_strided_cuda = _find("torch:_C._dynamo.guards._empty_strided_cuda")  # On
 
 # The rest.
 NATIVE_LIBRARY = _find("torch:_C.__file__")  # It links against all of torch's others.
+COMPILER_LISTS_ATTRIBUTES = torch.__version__ >= "2.14"  # Which `copy.copy` has to do.
 disable_dynamo = _find("torch:_disable_dynamo")
 standard_gamma = _find("torch:_standard_gamma")
 InverseTransform = _find("torch.distributions.transforms:_InverseTransform")
@@ -218,6 +219,26 @@ def drop_guards(is_needless: Callable[[str, dict[str, Any], str], bool]) -> None
     for guard in list(graph.guards):
         if is_needless(guard.name, scopes, guard.user_stack[-1].filename if guard.user_stack else ""):
             graph.guards.inner.remove(guard)
+
+
+def guard_classes(needs_guard: Callable[[type], bool]) -> None:
+    """Has Dynamo check the identity of each such class that it has met so far, by every way that it did."""
+    graph, guards = _traced_graph(), importlib.import_module("torch._dynamo.guards")
+    scopes, helpers = {"G": graph.global_scope, "L": graph.local_scope}, guards._get_closure_vars()
+    # The cache lacks the second way to a class, on a torch that takes the two for one.
+    others = [source for tracer in graph.tracers for source in getattr(tracer, "traced_sources", ())]
+    seen = vars(graph).setdefault("fusednll_seen_sources", set())
+    seen.update(x.originating_source for x in graph.guards if x.create_fn is guards.GuardBuilder.CLASS_MATCH)
+    for source in [*graph.variable_tracker_cache, *others]:
+        if source in seen:
+            continue
+        seen.add(source)
+        try:
+            value = eval(source.name, scopes, helpers)
+        except Exception:  # Some are the compiler's own temporaries.
+            continue
+        if issubclass(type(value), type) and needs_guard(value):
+            guards.install_guard(source.make_guard(guards.GuardBuilder.CLASS_MATCH))
 
 
 def context_of_backward() -> contextvars.Context:

@@ -1,12 +1,10 @@
 """What the fused distributions share."""
 
-import copy
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 from typing_extensions import Self
 
 from fusednll.backends import reference
@@ -16,6 +14,7 @@ from fusednll.core.call import Operand, Operands, Packing
 from fusednll.core.internals import assume_constant_result
 from fusednll.core.shapes import fits
 from fusednll.distributions.containers import Container
+from fusednll.distributions.copies import copied
 from fusednll.distributions.fusion import Fusion, Report, normalised
 from fusednll.distributions.heads import Head, Part, pack
 from fusednll.distributions.predictive import Predictive
@@ -23,16 +22,7 @@ from fusednll.engine.weighted import Options, weighted_loss
 from fusednll.families.declaration import FAMILIES, REAL, Interval
 from fusednll.parameters import Link, Parameter, Softmax
 
-AnyDistribution = TypeVar("AnyDistribution", bound=Distribution)
 _LOG_PROB = Options(reduction="none", as_log_prob=True)
-
-
-def copied(distribution: AnyDistribution, **changes: Any) -> AnyDistribution:
-    """A shallow copy with some attributes replaced."""
-    new = copy.copy(distribution)
-    for name, value in changes.items():
-        setattr(new, name, value)
-    return new
 
 
 class Likelihood(Container, Predictive, only_a_base=True):

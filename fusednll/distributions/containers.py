@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.distributions import Distribution, Transform
 
 from fusednll.core.internals import InverseTransform, register_pytree_node
+from fusednll.engine.guards import guard_chosen_classes
 
 _REGISTERED: set[type] = set()
 
@@ -104,6 +106,8 @@ def _taking_attributes(initialise: Any) -> Any:
 
     @functools.wraps(initialise)
     def __init__(self: Container, /, *arguments: Any, **named: Any) -> None:
+        if is_dynamo_compiling():
+            guard_chosen_classes()
         if named and "_attributes" in named:
             self._attributes = named["_attributes"]
         else:

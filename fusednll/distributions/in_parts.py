@@ -12,8 +12,8 @@ from fusednll.backends import reference
 from fusednll.backends.reference import programs as definitions
 from fusednll.core.arguments import require_tensor
 from fusednll.core.shapes import broadcasts, with_dim
-from fusednll.distributions.base import copied
 from fusednll.distributions.censored import Censored
+from fusednll.distributions.copies import copied
 from fusednll.distributions.dropped import shape_and_kept
 from fusednll.distributions.from_torch import as_fused
 from fusednll.distributions.fusion import Fusion, Report

@@ -1,6 +1,5 @@
 """What a fused distribution offers besides its loss: moments, samples, quantiles and divergences."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, cast
@@ -14,6 +13,7 @@ from fusednll.core import internals
 from fusednll.core.arguments import as_tensor_or_number
 from fusednll.core.call import Operand
 from fusednll.core.shapes import broadcasts
+from fusednll.distributions.copies import copied
 from fusednll.families import FAMILIES, Interval
 from fusednll.laws.law import Law
 
@@ -128,9 +128,7 @@ class Predictive(HasLaw):
         """`to_torch`, to meet values of `dtype`. For float64, no number or link rounds to float32 first."""
         if dtype is not torch.float64 or parameter_dtype(self, torch.float32) is dtype:
             return self.to_torch()
-        widened = copy.copy(self)
-        widened._least_dtype = dtype
-        return widened.to_torch()
+        return copied(self, _least_dtype=dtype).to_torch()
 
     def _device(self, beside: torch.device | None = None) -> torch.device | None:
         """A scalar on the CPU may go with tensors elsewhere, its own or others that are on `beside`."""

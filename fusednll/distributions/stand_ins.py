@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.distributions import Distribution, Independent, Transform, constraints, transform_to
 
 from fusednll.core.shapes import broadcasts, fits, is_same
-from fusednll.distributions.base import FusedDistribution, Likelihood, copied
+from fusednll.distributions.base import FusedDistribution, Likelihood
 from fusednll.distributions.categorical import Categorical
+from fusednll.distributions.copies import copied
 from fusednll.distributions.predictive import held_by
 
 _Holder = TypeVar("_Holder")

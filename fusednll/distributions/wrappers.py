@@ -13,8 +13,9 @@ from torch.distributions import Distribution, constraints
 from typing_extensions import Self
 
 from fusednll.core.shapes import fits
-from fusednll.distributions.base import Likelihood, copied
+from fusednll.distributions.base import Likelihood
 from fusednll.distributions.containers import tensors_in_torchs_classes
+from fusednll.distributions.copies import copied
 from fusednll.distributions.from_torch import fused_form
 from fusednll.distributions.fusion import Fusion, Report, for_rows
 from fusednll.distributions.wrapper_laws import AffineLaw, MixtureLaw, ZeroInflatedLaw

@@ -1,4 +1,4 @@
-"""Drops the guards that torch.compile puts on the package's own definitions.
+"""Adds the guards that torch.compile lacks on a chosen class, and drops those on our own definitions.
 
 It traces the constructors of links and distributions, and would check each name that they read before every
 call of the graph. That takes about as long as a small loss does. Whatever can change keeps its guard: the
@@ -22,6 +22,16 @@ _FOLDER = Path(__file__).parents[1]
 _STEP = re.compile(r"\.(\w+)|\['(\w+)'\]|\[(\d+)\]")
 _PATH = re.compile(rf"[GL](?:{_STEP.pattern})+")
 _OWN_MODULE = re.compile(r"G\['__import_fusednll_dot_\w+'\]")  # As Dynamo names those whose code it traces.
+
+
+@internals.assume_constant_result  # So it runs as the compiler meets it.
+def guard_chosen_classes() -> None:
+    """For constructors, under torch.compile.
+
+    It puts no guard on a class in a closure, nor on an argument or attribute whose class it has already met
+    as a global. A graph for `link=Softplus` would then run for `link=Exp` too.
+    """
+    internals.guard_classes(lambda cls: bool(_our_bases(cls)))
 
 
 def drop_needless_guards(graph: object) -> None:
@@ -65,10 +75,14 @@ def _is_fixed(owner: object, name: str, value: object, is_last: bool) -> bool:
         return (is_constant or is_private_method) and _is_declared_by_us(owner, name)
     if isinstance(owner, FunctionType) and name == "__defaults__":
         # Its code keeps a guard, which stands for the defaults unless it is a nested function's.
-        return str(owner.__module__).startswith(_PACKAGE) and "<locals>" not in owner.__qualname__
+        code = owner.__code__  # Its names may have been copied by `functools.wraps`.
+        return Path(code.co_filename).is_relative_to(_FOLDER) and not code.co_flags & inspect.CO_NESTED
     return False
 
 
 def _is_declared_by_us(cls: type, name: str) -> bool:
-    ours = [each for each in cls.__mro__ if str(each.__module__).startswith(_PACKAGE)]
-    return any(name in vars(each) or name in inspect.get_annotations(each) for each in ours)
+    return any(name in vars(each) or name in inspect.get_annotations(each) for each in _our_bases(cls))
+
+
+def _our_bases(cls: type) -> list[type]:
+    return [each for each in cls.__mro__ if str(each.__module__).startswith(_PACKAGE)]

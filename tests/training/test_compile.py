@@ -1,6 +1,6 @@
 """torch.compile, with the formula traced into the graph and with the kernels called from it."""
 
-from functools import partial
+from functools import partial, wraps
 from unittest import mock
 
 import numpy as np
@@ -202,6 +202,19 @@ def test_an_option_that_is_a_numpy_scalar(option):
     assert_same_bits(outcome(compiled(loss, fullgraph=False), inputs), outcome(loss, inputs))
 
 
+def test_a_long_sum_for_a_shared_parameter_keeps_its_accuracy():
+    """Inductor's float32 sum of these is off by 60 epsilon."""
+    x, y = torch.full((LARGE - 1,), 0.3, device=DEVICE), torch.full((LARGE - 1,), 1.7, device=DEVICE)
+    inputs = [torch.tensor(0.37, device=DEVICE, requires_grad=True)]
+
+    def loss(var):
+        return fn.gaussian_nll_loss(x, y, var)
+
+    graphs = []
+    assert_same_bits(outcome(compiled(loss, backend=recording(graphs)), inputs), outcome(loss, inputs))
+    assert ONE_PASS in graphs[0]
+
+
 def test_a_log_prob_that_is_replaced_after_compiling():
     def loss(x, var, y):
         return fn.nll(fn.Normal(x, var=var), y)
@@ -248,6 +261,54 @@ def test_the_callers_objects_and_classes_keep_their_guards():
     function, (x, y) = compiled(loss, backend="eager"), POISSON.inputs(DEVICE)
     for link, Tempered.temperature in ((fn.Exp, 1.0), (fn.Softplus, 1.0), (fn.Softmax, 1.0), (fn.Exp, 2.0)):
         assert_close(function(Tempered(link(x)), y), loss(Tempered(link(x)), y))
+
+
+def in_closure(cls):
+    return lambda *arguments: cls(*arguments)
+
+
+def as_attribute(cls):
+    module = Chosen()
+    module.cls = cls
+    return module
+
+
+class Chosen(torch.nn.Module):
+    def forward(self, *arguments):
+        return self.cls(*arguments)
+
+
+@pytest.mark.parametrize("hand_over", [lambda cls: cls, in_closure, as_attribute])
+def test_each_class_that_the_caller_chooses_gets_its_own_graph(hand_over):
+    """The trace meets Softplus, Softmax and Laplace as globals, before it comes to the chosen ones."""
+
+    def loss(link, family, x, y):
+        first = fn.nll(fn.Laplace(x, fn.Softplus(x)), y)
+        return first + fn.nll(family(x, link(x)), y)
+
+    x, y = torch.randn(4, 5, device=DEVICE), torch.rand(4, 5, device=DEVICE)
+    for first in (fn.Softplus, fn.Softmax):
+        torch.compiler.reset()
+        function = compiled(loss, backend="eager")
+        for classes in ((first, fn.Laplace), (fn.Exp, fn.Laplace), (first, fn.Normal)):
+            link, family = map(hand_over, classes)
+            assert_close(function(link, family, x, y), loss(link, family, x, y))
+
+
+@pytest.mark.parametrize("hand_over", [lambda cls: cls, in_closure])
+def test_a_chosen_link_is_guarded_in_a_graph_with_no_loss(hand_over):
+    function, x = compiled(lambda link, x: (fn.Exp(x), link(x)), backend="eager"), torch.randn(3)
+    for link in (fn.Exp, fn.Softplus, fn.Softmax):
+        assert type(function(hand_over(link), x)[1]) is link
+
+
+def test_a_function_that_takes_the_name_of_ours_keeps_the_guards_on_its_defaults():
+    def linked_by(chosen):
+        return wraps(fn.nll)(lambda x, y, link=chosen: fn.nll(fn.Poisson(link(x)), y))
+
+    function, (x, y) = compiled(lambda nll, x, y: nll(x, y), backend="eager"), POISSON.inputs(DEVICE)
+    for nll in map(linked_by, (fn.Exp, fn.Softplus)):
+        assert_close(function(nll, x, y), nll(x, y))
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
 import fusednll as fn
+from fusednll.core import internals
+from fusednll.distributions.copies import copied
 from fusednll.engine import weighted
 from tests.support.backends import raises_domain_error
 from tests.training.cases import COLUMNS, assert_same_bits, outcome, positive, real
@@ -18,6 +20,7 @@ from tests.training.test_unusual_operands import jagged, padded
 from tests.training.wrapped_cases import CLASSES, IN_PARTS, MIXTURE, PROFILE, SINGLE_CELL, SURVIVAL, WRAPPED
 
 each_case = pytest.mark.parametrize("case", WRAPPED, ids=str)
+ABSOLUTE = fn.family(lambda loc, y: (y - loc).abs())
 
 
 @each_case
@@ -37,6 +40,21 @@ def test_dynamic_shapes_compile_once_and_give_the_eager_bits(case):
         inputs = case.inputs(DEVICE, rows)
         with torch.compiler.set_stance(stance):
             assert_same_bits(outcome(loss, inputs), outcome(case.fused, inputs))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("fresh_compiler")
+def test_a_compiler_that_cannot_list_attributes_copies_them_all():
+    def with_copies(x):
+        base = fn.Normal(fn.chunk(x, 2)[0], fn.Softmax(x[:, :2], 0))
+        wrappers = fn.Mixture(base, x[:, :2], 0), fn.Censored(base, 0.0), fn.Affine(base)
+        others = fn.ZeroInflated(base, 0.0), fn.PoissonMultinomial(fn.Exp(x), 0), ABSOLUTE(x)
+        return [(each, copied(each)) for each in (base, *wrappers, *others)]
+
+    with mock.patch.object(internals, "COMPILER_LISTS_ATTRIBUTES", False):
+        for original, new in compiled(with_copies, backend="eager")(real(3, 4)):
+            assert type(new) is type(original) and vars(new).keys() == vars(original).keys()
+            assert repr(new) == repr(original)
 
 
 @pytest.mark.slow
