@@ -34,6 +34,17 @@ def _packed_normal_formula(head: Tensor, target: Tensor) -> Tensor:
     return formulas.normal(loc, formulas.softplus(raw_var), target).mean()
 
 
+def _masked_laplace(head: Tensor, target: Tensor) -> Tensor:
+    loc, raw_scale = fn.chunk(head, 2, dim=-1)
+    return fn.nll(fn.Laplace(loc, fn.Softplus(raw_scale)), target, mask=target > -1)
+
+
+def _masked_laplace_formula(head: Tensor, target: Tensor) -> Tensor:
+    loc, raw_scale = head.chunk(2, dim=-1)
+    scale = formulas.softplus(raw_scale)
+    return formulas.reduce((target - loc).abs() / scale + (2 * scale).log(), target > -1)
+
+
 # The fused loss, its formula, the head's outputs for each target, and the targets.
 _LOSSES: dict[str, tuple[Loss, Loss, int, Sampler]] = {
     "poisson_nll_loss": (fn.poisson_nll_loss, F.poisson_nll_loss, 1, counts),
@@ -44,6 +55,7 @@ _LOSSES: dict[str, tuple[Loss, Loss, int, Sampler]] = {
         real,
     ),
     "nll of a packed Normal": (_packed_normal, _packed_normal_formula, 2, real),
+    "Laplace with a computed mask": (_masked_laplace, _masked_laplace_formula, 2, real),
 }
 
 

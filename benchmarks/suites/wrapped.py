@@ -160,6 +160,17 @@ def _shares(shape: Shape, device: torch.device) -> Problem:
     return Problem(fused, formula, [Batch((real(shape, device), real(shape, device)), (y,))])
 
 
+def _intensities(shape: Shape, device: torch.device) -> Problem:
+    def fused(head: Tensor, log_std: Tensor, y: Tensor) -> Tensor:
+        return fn.nll(fn.Normal(fn.Sigmoid(head), std=fn.Exp(log_std)), y)
+
+    def formula(head: Tensor, log_std: Tensor, y: Tensor) -> Tensor:
+        return formulas.normal_by_log_std(head.sigmoid(), log_std, y).mean()
+
+    parameters = real(shape, device), real(shape, device) / 4
+    return Problem(fused, formula, [Batch(parameters, (torch.rand(shape, device=device),))])
+
+
 WORKLOADS = {
     "single-cell": Workload(_single_cell, (4096, 20000), (128, 2000), (1024, 20000)),
     "claims": Workload(_claims, (65536, 90), (512, 90)),
@@ -176,4 +187,5 @@ WORKLOADS = {
     "forecast rescaled": Workload(_rescaled_forecast, (8192, 168), (32, 168)),
     "clicks": Workload(_clicks, (16384, 300), (256, 300)),
     "shares": Workload(_shares, (16384, 300), (256, 300)),
+    "intensities": Workload(_intensities, (2048, 3072), (64, 784)),
 }

@@ -21,10 +21,15 @@ namespace {
 struct Crew {
   Crew(const Launch& launch, int member, int members)
       : segments(launch.whole_rows->segments),
-        size(smaller(members / std::gcd<int64_t>(members, launch.grid.blocks()), segments)),
+        size(smaller(sharing_evenly(launch.grid.blocks(), members), segments)),
         count(members / size),
         number(member / size),
         place(member % size) {}
+
+  // With many slabs for each thread, an uneven last round costs less than the barriers would.
+  static int sharing_evenly(int64_t slabs, int members) {
+    return slabs >= 4 * members ? 1 : members / std::gcd<int64_t>(members, slabs);
+  }
 
   int first_segment(int of_place) const { return segments * of_place / size; }
   int own_segments() const { return first_segment(place + 1) - first_segment(place); }

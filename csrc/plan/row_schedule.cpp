@@ -19,7 +19,7 @@ constexpr int64_t kShortestPiece = 8;  // Of rows that lie side by side in memor
 constexpr int64_t kSmallestPlane = 4096, kMostPlanes = 64, kWholePacks = 64;
 
 // A thread keeps a few dozen values for each row of a slab, so the rows must be long and not too many.
-constexpr int64_t kShortestInSlab = 128, kWidestSlab = 1 << 14, kLargestKeptSlab = 1 << 20;
+constexpr int64_t kShortestInSlab = 128, kWidestSlab = 1 << 14, kMostKept = 1 << 20;
 constexpr int64_t kSmallestSegment = 1 << 14, kShortestSegment = 32, kMostSegments = 64;
 
 }  // namespace
@@ -61,18 +61,18 @@ bool RowSchedule::choose_slabs() {
       power_of_two_below(std::min({elements / kSmallestSegment, length_ / kShortestSegment, kMostSegments}));
   whole_.segment_size = round_up(divide_up(elements, wanted), tiling_.tile);
   whole_.segments = divide_up(elements, whole_.segment_size);
-  return elements <= kLargestKeptSlab || !keeps_elements();
+  return elements <= kLargestBatch || elements * kept_for_each_element() <= kMostKept;
 }
 
-// Whether some outputs would have a sweep leave a value of each element for a later one.
-bool RowSchedule::keeps_elements() {
+// How many values sweeps leave for later ones, if every output is wanted.
+int64_t RowSchedule::kept_for_each_element() {
   Launch launch;
   begin_launch(problem_, taken_, steps_, launch);
   view_sources(launch);
   for (uint32_t left = taken_; left; left &= left - 1)
     launch.outputs[__builtin_ctz(left)].sum = sums_[__builtin_ctz(left)];
   plan_phases(launch, steps_, whole_);
-  return std::any_of(whole_.registers, std::end(whole_.registers), [](auto each) { return each.is_kept; });
+  return std::count_if(whole_.registers, std::end(whole_.registers), [](auto each) { return each.is_kept; });
 }
 
 bool RowSchedule::choose_batches() {

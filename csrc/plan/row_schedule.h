@@ -25,7 +25,7 @@ class RowSchedule {
  private:
   void choose_outputs();
   bool choose_slabs();
-  bool keeps_elements();
+  int64_t kept_for_each_element();
   bool choose_batches();
   void view_sources(Launch& launch);
   Grid cut() const;
