@@ -31,6 +31,12 @@ class Worker {
       sources_[source] = readers_[source].start(launch.sources[source], launch.grid);
       varying_ |= uint32_t(!launch.sources[source].is_uniform()) << source;
     }
+    is_straight_ = !launch.steps && !launch.grid.in_strips();
+    for_each_bit(varying_, [&](int source) { is_straight_ &= is_stream(launch.sources[source]); });
+    for_each_bit(formula.outputs, [&](int output) {
+      const Output& out = launch.outputs[output];
+      is_straight_ &= out.sum == Sum::kNone ? is_stream(out.view) : output == kLoss && out.sum == Sum::kTotal;
+    });
   }
 
   void run(const Grid::Block& block) {
@@ -51,6 +57,10 @@ class Worker {
   int32_t error() const { return error_; }
 
  private:
+  static bool is_stream(const View& view) {
+    return view.is_contiguous() && Stream::of_dtype<T>(view.data, view.dtype).data;
+  }
+
   template <class Visitor>
   FUSEDNLL_INLINE void for_each_sum(Visitor visitor) {
     for (int output = 0; output < launch_.formula.slots.outputs(); ++output) {
@@ -61,6 +71,10 @@ class Worker {
   void run_range(int64_t begin, int64_t end, Extent after) {
     for (int64_t first = begin; first < end; first += kTile) {
       const int64_t left = end - first - kTile;
+      if (is_straight_ && first > begin && left >= 0) {
+        step_straight_on();
+        continue;
+      }
       run_tile(first, smaller(end - first, kTile),
                left > 0 ? Extent{first + kTile, smaller(left, kTile)} : after);
     }
@@ -81,9 +95,7 @@ class Worker {
       if (out.sum == Sum::kNone) ahead_.add(out.view, {first, count});
     });
 
-    const int32_t error =
-        launch_.steps ? program_.run(readers_, first, count, ahead_) : run_family(first, count);
-    error_ = error > error_ ? error : error_;
+    note(launch_.steps ? program_.run(readers_, first, count, ahead_) : run_family(first, count));
 
     if (interleaved_.outputs) interleaved_.write(output_tiles_, first, count);
     for_each_bit(launch_.formula.outputs & ~interleaved_.outputs, [&](int output) {
@@ -94,6 +106,17 @@ class Worker {
     });
   }
 
+  // To the whole tile after the latest. Finding each operand anew would be a sixth of a cheap loss's time.
+  FUSEDNLL_INLINE void step_straight_on() {
+    const auto advance = [](Stream& stream, const View& view) {
+      if (stream.data) stream.data = static_cast<char*>(stream.data) + kTile * size_of(view.dtype);
+    };
+    for_each_bit(varying_, [&](int source) { advance(sources_[source], launch_.sources[source]); });
+    for_each_bit(launch_.formula.outputs,
+                 [&](int output) { advance(outputs_[output], launch_.outputs[output].view); });
+    note(call_loop(kTile));
+  }
+
   FUSEDNLL_INLINE int32_t run_family(int64_t first, int count) {
     bool has_terms = false;
     for (int i = 0; i < launch_.formula.slots.parameters; ++i) {
@@ -101,16 +124,25 @@ class Worker {
       has_terms |= streams_.terms[i].known != 0;
     }
     streams_.ahead = ahead_.share_among(packs_in<T>(count));
-    const TileResult result = (has_terms ? loops_.with_terms : loops_.plain)(launch_, streams_, count);
+    loop_ = has_terms ? loops_.with_terms : loops_.plain;
+    return call_loop(count);
+  }
+
+  FUSEDNLL_INLINE int32_t call_loop(int count) {
+    const TileResult result = loop_(launch_, streams_, count);
     if (launch_.outputs[kLoss].sum == Sum::kTotal) sums_[kLoss].add_to_total(result.loss);
     return result.error;
   }
 
+  FUSEDNLL_INLINE void note(int32_t error) { error_ = error > error_ ? error : error_; }
+
   const Launch& launch_;
+  bool is_straight_;  // Every operand that varies is read or written in place, in one piece.
   int32_t error_ = 0;
   uint32_t varying_ = 0;        // A bit for each source that is read for every tile.
   Stream *sources_, *outputs_;  // The family's or the program's.
   FormulaLoops<T> loops_;
+  TileFunction loop_;  // The latest tile's.
   TileStreams streams_{};
   PrefetchList ahead_;
   Interleaved<T> interleaved_;
