@@ -167,7 +167,7 @@ def test_bench_command_rejects_bad_arguments(arguments):
         ("dropins", ["eager"], ["--max-elements", "1024"], 16),
         ("upstream", ["unscaled", "two-pass"], ["--max-elements", "1e5"], 6),
         ("step", ["compile"], ["--max-elements", "1024", "--only", "poisson"], 1),
-        ("workloads", ["eager"], ["--max-elements", "3e5"], 22),
+        ("workloads", ["eager"], ["--max-elements", "3e5"], 23),
         ("models", ["no-likelihood", "eager"], ["--quick", "--only", "scVI"], 1),
         ("families", ["eager"], ["--max-elements", "4096"], 12),
         ("unfused", ["eager", "where"], ["--max-elements", "1024", "--only", "masked"], 11),

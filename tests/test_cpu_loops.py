@@ -30,6 +30,21 @@ def test_the_unweighted_loop_agrees_with_a_mask_that_keeps_all(name):
     torch.testing.assert_close(outcome(None), outcome(target >= 0), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_stepping_through_contiguous_tiles_agrees_with_finding_each(dtype, reduction):
+    size = 5 * 1024 + 37
+    loc = torch.randn(size).to(dtype).requires_grad_()
+    strided = torch.randint(9, (size, 2), dtype=torch.uint8)[:, 0]
+    mask, upstream = torch.rand(size) > 0.2, torch.rand(size if reduction == "none" else ())
+
+    def outcome(target):
+        loss = fn.nll(fn.Laplace(loc, 0.7), target, mask, reduction=reduction)
+        return loss, *torch.autograd.grad(loss, loc, upstream.to(loss.dtype))
+
+    torch.testing.assert_close(outcome(strided.contiguous()), outcome(strided), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("unusual", [0.0, 1e-40, 1e-310, -1.0, torch.inf, torch.nan])
 def test_a_logarithm_does_not_depend_on_its_neighbours(dtype, unusual):

@@ -206,7 +206,7 @@ LARGE = [
     (classes, (3, 21, 2000), 1),
     (classes, (2, 70000), -1),
     (classes, (2, 5, 9000), 1),
-    (classes, (9, 700, 49), 1),
+    (classes, (9, 700, 49), 1),  # Two threads take whole slabs, and five share each.
     (profiles, (1, 6860, 35), 1),
 ]
 

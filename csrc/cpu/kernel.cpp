@@ -107,6 +107,8 @@ class Worker {
   }
 
   // To the whole tile after the latest. Finding each operand anew would be a sixth of a cheap loss's time.
+  // The latest loop and terms still hold, since only uniform parameters have terms here, and nothing is
+  // prefetched. A summed loss has no stream.
   FUSEDNLL_INLINE void step_straight_on() {
     const auto advance = [](Stream& stream, const View& view) {
       if (stream.data) stream.data = static_cast<char*>(stream.data) + kTile * size_of(view.dtype);

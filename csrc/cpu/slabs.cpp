@@ -21,14 +21,16 @@ namespace {
 struct Crew {
   Crew(const Launch& launch, int member, int members)
       : segments(launch.whole_rows->segments),
-        size(smaller(sharing_evenly(launch.grid.blocks(), members), segments)),
+        size(smaller(threads_for_each_slab(launch.grid.blocks(), members), segments)),
         count(members / size),
         number(member / size),
         place(member % size) {}
 
-  // With many slabs for each thread, an uneven last round costs less than the barriers would.
-  static int sharing_evenly(int64_t slabs, int members) {
-    return slabs >= 4 * members ? 1 : members / std::gcd<int64_t>(members, slabs);
+  // The fewest that load all alike, unless there are so many rounds that an uneven last one costs less than
+  // the barriers would.
+  static int threads_for_each_slab(int64_t slabs, int members) {
+    constexpr int kManyRounds = 4;
+    return slabs >= kManyRounds * members ? 1 : members / std::gcd<int64_t>(members, slabs);
   }
 
   int first_segment(int of_place) const { return segments * of_place / size; }

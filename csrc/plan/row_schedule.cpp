@@ -19,7 +19,9 @@ constexpr int64_t kShortestPiece = 8;  // Of rows that lie side by side in memor
 constexpr int64_t kSmallestPlane = 4096, kMostPlanes = 64, kWholePacks = 64;
 
 // A thread keeps a few dozen values for each row of a slab, so the rows must be long and not too many.
-constexpr int64_t kShortestInSlab = 128, kWidestSlab = 1 << 14, kMostKept = 1 << 20;
+constexpr int64_t kShortestInSlab = 128, kWidestSlab = 1 << 14;
+// Values that sweeps leave for later ones. A slab no larger than a batch may keep what the batch would.
+constexpr int64_t kMostKept = 1 << 20;
 constexpr int64_t kSmallestSegment = 1 << 14, kShortestSegment = 32, kMostSegments = 64;
 
 }  // namespace
@@ -61,11 +63,11 @@ bool RowSchedule::choose_slabs() {
       power_of_two_below(std::min({elements / kSmallestSegment, length_ / kShortestSegment, kMostSegments}));
   whole_.segment_size = round_up(divide_up(elements, wanted), tiling_.tile);
   whole_.segments = divide_up(elements, whole_.segment_size);
-  return elements <= kLargestBatch || elements * kept_for_each_element() <= kMostKept;
+  return elements <= kLargestBatch || elements * plan_kept_registers() <= kMostKept;
 }
 
-// How many values sweeps leave for later ones, if every output is wanted.
-int64_t RowSchedule::kept_for_each_element() {
+// Plans as if every output were wanted, and counts the registers that sweeps leave for later ones.
+int64_t RowSchedule::plan_kept_registers() {
   Launch launch;
   begin_launch(problem_, taken_, steps_, launch);
   view_sources(launch);

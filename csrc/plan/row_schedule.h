@@ -25,7 +25,7 @@ class RowSchedule {
  private:
   void choose_outputs();
   bool choose_slabs();
-  int64_t kept_for_each_element();
+  int64_t plan_kept_registers();
   bool choose_batches();
   void view_sources(Launch& launch);
   Grid cut() const;
