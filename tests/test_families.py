@@ -11,6 +11,7 @@ import torch
 
 import fusednll as fn
 from fusednll import _native
+from fusednll.distributions.base import FusedDistribution
 from fusednll.families import FAMILIES, LIKELIHOODS
 from fusednll.families.declaration import REAL
 from tests.support.backends import raises_domain_error
@@ -206,3 +207,20 @@ def test_the_reference_weights_a_beta_loss_before_it_overflows(name, raw):
     with fn.backend("reference"):
         loss = fn.nll(fn.Normal(0.0, **{name: fn.Exp(raw)}), torch.tensor(2.0), beta=1.0)
     assert (loss.item(), torch.autograd.grad(loss, raw)[0].item()) == (2, -4 if name == "std" else -2)
+
+
+@pytest.mark.parametrize("family", ["normal_std", "normal_var", "laplace", "log_normal", "von_mises"])
+@pytest.mark.parametrize("link", ["identity", "exp", "floored"])
+def test_a_sigmoid_on_the_location_gives_the_same_bits_summed_or_not(cpu_kernel, family, link):
+    head, spread, target = inputs_for(family, (5003,), cpu_kernel.device)
+    head[2000], head[4000] = -200, 200
+
+    def loss(reduction):
+        return lambda h, s: fn.nll(
+            FusedDistribution(family, fn.Sigmoid(h), LINKS[link](s)), target, reduction=reduction
+        )
+
+    summed = loss_and_gradients(loss("sum"), head, spread, upstream=torch.tensor(1.0))
+    each, *gradients = loss_and_gradients(loss("none"), head, spread, upstream=torch.ones(5003))
+    assert_same_bits(summed[1:], gradients)
+    assert_near(summed[:1], [each.double().sum()])

@@ -70,6 +70,20 @@ TileResult unweighted_tile(const Evaluation& evaluation, const TileStreams& stre
                                                    plain_tile<F, /*kHasTerms=*/false>);
 }
 
+// Makes a Formula a plain and unweighted one, but for a sigmoid on its location, as decoders of images have.
+template <class F>
+FUSEDNLL_INLINE Formula made_squashed(Formula formula) {
+  formula = made_unweighted<F>(made_plain<F>(formula));
+  formula.links[0] = Link::kSigmoid;
+  return formula;
+}
+
+template <class F>
+TileResult squashed_tile(const Evaluation& evaluation, const TileStreams& streams, int count) {
+  return usual_tile<F, Stream::Kind::kComputeType>(evaluation, streams, count,
+                                                   made_squashed<F>(evaluation.formula), any_tile<F, float>);
+}
+
 // Evaluation wants no gradients, and what is left of a formula is too short to hide the tests for them.
 template <class F>
 TileResult loss_tile(const Evaluation& evaluation, const TileStreams& streams, int count) {
@@ -167,6 +181,9 @@ void specialise(const Formula& formula, FormulaLoops<float>& loops) {
                                                                      : plain_tile<F, /*kHasTerms=*/false>;
     loops.with_terms = plain_tile<F, /*kHasTerms=*/true>;
     if (!formula.wants_gradients()) loops.plain = loops.with_terms = loss_tile<F>;
+  }
+  if constexpr (F::kParameters == 2 && !F::domain(0).has_low()) {  // Longer formulas gain too little.
+    if (is_same_kind(formula, made_squashed<F>(formula))) loops.plain = squashed_tile<F>;
   }
   if constexpr (F::kIsCheapAtZero) {
     if (!formula.wants_gradient(F::kParameters) && formula.constant == Constant::kExact)
