@@ -64,9 +64,9 @@ target_link_libraries(_native PRIVATE gpu_launches ${CMAKE_DL_LIBS})
 file(GLOB family_headers CONFIGURE_DEPENDS csrc/families/*.h)
 list(FILTER family_headers EXCLUDE REGEX "/all[.]h$")
 
-# What compiling a user's family takes: the headers, and each instruction set's options.
-set(for_users ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/custom/built)
-foreach(folder core cpu math)
+# What compiling a loop at run time takes: the headers, and each instruction set's options.
+set(for_users ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/backends/cpu/built)
+foreach(folder core cpu families math stages)
   file(GLOB headers CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/csrc/${folder}/*.h)
   foreach(header ${headers})
     cmake_path(GET header FILENAME name)

@@ -24,7 +24,7 @@ NAMED_ARCHITECTURES = {
     "Blackwell": "10.0 12.0",
 }
 # What the build puts in the package besides the module, for compiling at first use.
-BUILT_FOLDERS = ("backends/cuda/built", "custom/built")
+BUILT_FOLDERS = ("backends/cpu/built", "backends/cuda/built")
 
 
 def find_nvcc() -> str | None:

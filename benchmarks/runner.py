@@ -4,8 +4,9 @@ import math
 import multiprocessing
 import os
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 from unittest import mock
 
@@ -14,6 +15,7 @@ from tqdm import tqdm
 
 from benchmarks.record import Record
 from benchmarks.suite import Cases, Options, Suite
+from fusednll.backends import cpu, selection
 from fusednll.bench.contest import Case
 from fusednll.bench.measure import measure
 from fusednll.bench.timing import synchronize
@@ -65,10 +67,22 @@ def _left(cases: Cases, record: Record, options: Options) -> list[Case]:
     return [case for case in _selected(cases, options) if _label(case) not in done]
 
 
+@contextmanager
+def _as_in_a_long_run() -> Iterator[None]:
+    with (
+        # StudentT builds an inner distribution that validates by this default, whatever it is told itself.
+        mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
+        # Or a loop might be compiled while it is being timed.
+        mock.patch.object(cpu, "join_from", 0),
+    ):
+        selection.forget()
+        yield
+    selection.forget()
+
+
 def _measure_all(cases: Cases, record: Record, options: Options) -> Record:
     progress = tqdm(_left(cases, record, options), desc=record.stem.name, unit="case")
-    # StudentT builds an inner distribution that validates by this default, whatever it is told itself.
-    with mock.patch.object(torch.distributions.Distribution, "_validate_args", False):
+    with _as_in_a_long_run():
         for case in progress:
             progress.set_postfix_str(case.title[:50])
             try:

@@ -54,8 +54,13 @@ class Backend:
 class CpuBackend(Backend):
     instruction_set: int  # An index into `instruction_sets`.
     pretended_capture: int
+    join_from: int  # A program's steps are compiled as one loop once they have taken this many elements.
     def __init__(
-        self, device: torch.device, load_loops: Callable[[FormulaKind, bool, str], int], /
+        self,
+        device: torch.device,
+        load_loops: Callable[[FormulaKind, bool, str], int],
+        load_joined: Callable[[list[int], list[tuple[int, int]], str], int],
+        /,
     ) -> None: ...
 
 class GpuBackend(Backend):

@@ -18,6 +18,7 @@ if path := os.environ.get("FUSEDNLL_TEST_NATIVE"):
     spec.loader.exec_module(sys.modules["fusednll._native"])
 
 from tests.support.backends import CPU_KERNELS, KERNELS, REFERENCE
+from tests.support.compilers import environment  # noqa: F401
 
 settings.register_profile(
     "quick",

@@ -125,6 +125,7 @@ struct WholeRows;
 struct Launch : Evaluation {
   const Steps* steps;           // Null for a plain family.
   const WholeRows* whole_rows;  // Null unless each block takes whole rows: see row_launch.h.
+  const void* joined;           // Points to a JoinedLoop for the steps, or is null.
   bool in_double;               // The compute type.
   Grid grid;
   View sources[kMaxSlots];

@@ -44,6 +44,7 @@ class StepCall {
 
   bool is_family() const { return step_->kind == StepKind::kFamily; }
   const Formula& formula() const { return evaluation_.formula; }
+  TermStream terms(int parameter) const { return streams_.terms[parameter]; }
   Recorder<T> recorder() const { return loops_.record_terms; }
 
   // These two visit register numbers.
@@ -82,5 +83,19 @@ class StepCall {
   uint32_t with_terms_;  // A bit for each parameter.
   TileStreams streams_;
 };
+
+// What joined_loop.h takes of a tile. `calls` have the steps' shared terms.
+template <class T>
+struct JoinedTile {
+  const Evaluation* launch;
+  const StepCall<T>* calls;
+  const Stream *sources, *outputs;
+  CacheLines ahead;
+  int count;
+};
+
+// False if the tile needs careful steps. Its outputs may then be half written.
+template <class T>
+using JoinedLoop = bool (*)(const JoinedTile<T>&);
 
 }  // namespace fusednll::FUSEDNLL_ISA

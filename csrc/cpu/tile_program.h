@@ -12,6 +12,7 @@ class TileProgram {
  public:
   void start(const Launch& launch) {
     steps_ = launch.steps, wanted_ = launch.formula.outputs, slots_ = launch.formula.slots.count();
+    launch_ = &launch, joined_ = launch.joined ? *static_cast<const JoinedLoop<T>*>(launch.joined) : nullptr;
     shared_count_ = 0;
     for (int i = 0; i < steps_->count; ++i) {
       StepCall<T>& call = calls_[i];
@@ -30,6 +31,9 @@ class TileProgram {
       calls_[shared.step].set_terms(shared.parameter,
                                     shared.terms.find(readers[slot], registers[slot], first, count));
     }
+    if (joined_ &&
+        joined_({launch_, calls_, registers, outputs, ahead.share_among(packs_in<T>(count)), count}))
+      return 0;
     CacheLines lines = ahead.share_among(packs_in<T>(count) * __builtin_popcountll(prefetchers_));
     int32_t error = 0;
     for (int i = 0; i < steps_->count; ++i) {
@@ -113,6 +117,8 @@ class TileProgram {
     return is_direct ? outputs[use.output] : Stream::of(own);
   }
 
+  const Evaluation* launch_;
+  JoinedLoop<T> joined_;
   const Steps* steps_;
   uint32_t wanted_;
   int slots_, shared_count_;

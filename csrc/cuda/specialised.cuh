@@ -4,19 +4,11 @@
 // variable there.
 #pragma once
 
+#include "core/from_integers.h"
 #include "cuda/steps.cuh"
 #include "cuda/sums.cuh"
 
 namespace fusednll::cuda {
-
-template <class Record>
-struct Integers {
-  int32_t values[sizeof(Record) / sizeof(int32_t)];
-};
-
-// For a record whose fields all have 32 bits. Those left out are 0.
-template <class Record, int32_t... kValues>
-constexpr Record from_integers = __builtin_bit_cast(Record, Integers<Record>{{kValues...}});
 
 template <class... Members>
 struct List {

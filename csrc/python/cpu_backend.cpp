@@ -11,6 +11,7 @@
 #include "plan/row_schedule.h"
 #include "plan/schedule.h"
 #include "python/bindings.h"
+#include "python/joined_loops.h"
 #include "python/kind.h"
 #include "python/tensor.h"
 
@@ -22,8 +23,8 @@ constexpr int64_t kReleaseGilFrom = 1 << 15;
 
 class CpuBackend : public Backend {
  public:
-  CpuBackend(py::object device, py::object load_loops)
-      : device_(std::move(device)), load_loops_(std::move(load_loops)) {
+  CpuBackend(py::object device, py::object load_loops, py::object load_joined)
+      : joined(std::move(load_joined)), device_(std::move(device)), load_loops_(std::move(load_loops)) {
     if (!is_cpu(device_)) throw py::value_error("the device is not the CPU");
   }
 
@@ -54,6 +55,7 @@ class CpuBackend : public Backend {
 
   uint64_t capture() override { return pretended_capture; }
 
+  JoinedLoops joined;
   size_t instruction_set = 0;
   uint64_t pretended_capture = 0;  // For tests. Nothing captures CPU kernels.
 
@@ -131,6 +133,7 @@ class CpuBackend : public Backend {
       workspace = allocate_doubles(launch.partials(), device_, partials);
     }
     launch.place_partials(partials);
+    launch.joined = joined.find(launch, kernel());
     // A new thread does not inherit torch's thread count, so it is asked for every time.
     const int threads = cpu::is_divisible(launch) ? thread_count() : 1;
     std::optional<py::gil_scoped_release> released;
@@ -148,7 +151,10 @@ void bind_backends(py::module_& module) {
       .def_readonly("is_asynchronous", &Backend::is_asynchronous)
       .def_readwrite("one_pass_from", &Backend::one_pass_from);
   py::class_<CpuBackend, Backend>(module, "CpuBackend")
-      .def(py::init<py::object, py::object>())
+      .def(py::init<py::object, py::object, py::object>())
+      .def_property(
+          "join_from", [](const CpuBackend& backend) { return backend.joined.from; },
+          [](CpuBackend& backend, int64_t from) { backend.joined.from = from; })
       .def_readwrite("instruction_set", &CpuBackend::instruction_set)
       .def_readwrite("pretended_capture", &CpuBackend::pretended_capture);
 

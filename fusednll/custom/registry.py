@@ -57,3 +57,8 @@ def header(name: str) -> str:
         stand_ins={safe.get(each, each): x for each, x in family.stand_ins.items()},
     )
     return cpp.family_header(renamed).partition("#pragma once\n")[2]
+
+
+def family_header(name: str) -> str:
+    """The source that declares `fusednll::families::<name>`."""
+    return header(name) if FAMILIES[name].definition else f'#include "families/{name}.h"'

@@ -1,15 +1,14 @@
 import pytest
 
-from fusednll.custom import cpu_loops
+from fusednll.backends.cpu import compiler
 from tests.support.backends import KERNELS, REFERENCE
 from tests.training.conftest import fresh_compiler  # noqa: F401
 
-needs_compiler = pytest.mark.skipif(bool(cpu_loops.obstacle("")), reason="needs a C++ compiler")
 _BEST_CPU = KERNELS[0]
 
 
 def _active(backend):
-    if backend.name == "cpu" and (reason := cpu_loops.obstacle("")):
+    if backend.name == "cpu" and (reason := compiler.obstacle()):
         pytest.skip(reason)
     with backend.active():
         yield backend

@@ -1,7 +1,6 @@
 """Compiling at first use: the disk cache, other processes, torch.compile and export."""
 
 import functools
-import importlib
 import multiprocessing
 import os
 import re
@@ -16,11 +15,11 @@ import pytest
 import torch
 
 import fusednll as fn
-from fusednll.backends import selection
-from fusednll.custom import cpu_loops, registry
-from tests.own.conftest import needs_compiler
+from fusednll.backends.cpu import compiler
+from fusednll.custom import registry
 from tests.own.examples import Gumbel, drawn, gumbel, gumbel_in_torch
 from tests.support.compare import assert_near, assert_same_bits, loss_and_gradients
+from tests.support.compilers import needs_compiler
 
 pytestmark = pytest.mark.slow
 ONE = torch.ones(1)
@@ -36,20 +35,6 @@ def unheard_of(number):
 def only_kernels():
     with mock.patch.object(registry, "replay", side_effect=AssertionError("it ran unfused")):
         yield
-
-
-@pytest.fixture
-def environment(monkeypatch):
-    """Sets a variable that decides which compiler is found."""
-    importlib.import_module("torch._inductor.config")  # It would keep the CXX that it was imported under.
-
-    def forget():
-        cpu_loops._compiler.cache_clear()
-        selection.warn_once.cache_clear()
-
-    yield lambda **variables: ([monkeypatch.setenv(*each) for each in variables.items()], forget())
-    monkeypatch.undo()
-    forget()
 
 
 @pytest.mark.parametrize(
@@ -79,12 +64,12 @@ def test_without_a_compiler_it_runs_unfused_and_says_so_once(environment, number
 
 @needs_compiler
 def test_a_damaged_or_unwritable_cache_costs_only_time(cache, monkeypatch, only_kernels):
-    with mock.patch.object(cpu_loops, "_library", wraps=cpu_loops._library) as library:
+    with mock.patch.object(compiler, "_library", wraps=compiler._library) as library:
         assert fn.nll(unheard_of(104)(ONE), ONE) == 105
     assert fn.explain(unheard_of(104)(ONE), ONE).is_fused
-    build_again = functools.partial(cpu_loops._library, *library.call_args.args)
+    build_again = functools.partial(compiler._library, *library.call_args.args)
     (stored,) = cache.iterdir()
-    with mock.patch.object(cpu_loops, "_compile", return_value=b"compiled again"):
+    with mock.patch.object(compiler, "_compile", return_value=b"compiled again"):
         assert build_again().startswith(b"\x7fELF")
         stored.write_bytes(stored.read_bytes()[:-100])
         assert build_again() == b"compiled again"
@@ -118,7 +103,7 @@ def test_forked_workers_compile_together(cache, only_kernels):
     )
     assert [loss.item() for loss in loader] == [107, 108]
     assert len(list(cache.iterdir())) == 1
-    with mock.patch.object(cpu_loops, "_compile", side_effect=AssertionError("it is in the cache")):
+    with mock.patch.object(compiler, "_compile", side_effect=AssertionError("it is in the cache")):
         assert fn.nll(Family(ONE), ONE) == 107
 
 

@@ -11,10 +11,10 @@ from fusednll.custom.definition import from_text, to_text
 from fusednll.families import FAMILIES
 from tests import simulator
 from tests.own import scalar
-from tests.own.conftest import needs_compiler
 from tests.own.formulas import AT_EDGES, OF_OPERATORS, OF_TORCH, RANDOM, Case, between, with_gradients
 from tests.support.backends import CPU, GPU, BackendUnderTest, needs_simulator
 from tests.support.compare import loss_and_gradients
+from tests.support.compilers import needs_compiler
 
 CASES = [*OF_TORCH, *OF_OPERATORS, *RANDOM, *AT_EDGES]
 TRITON = BackendUnderTest("triton", GPU or CPU)

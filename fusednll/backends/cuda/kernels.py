@@ -9,8 +9,7 @@ from fusednll import _native
 from fusednll.backends.cuda import nvrtc
 from fusednll.backends.gpu.driver import Driver, DriverError
 from fusednll.backends.gpu.kernels import Kernels, side_by_side
-from fusednll.custom import registry
-from fusednll.families import FAMILIES
+from fusednll.custom.registry import family_header
 from fusednll.programs.builder import StepKind
 
 PRECOMPILED = nvrtc.HEADERS.with_name("usual")  # A cubin for each architecture, if the build found nvcc.
@@ -24,11 +23,6 @@ def precompiled_architectures() -> list[int]:
 def best_fit(architectures: Iterable[int], gpu: int) -> int | None:
     """Machine code runs on its own architecture, and on later ones of the same generation."""
     return max((each for each in architectures if gpu // 10 * 10 <= each <= gpu), default=None)
-
-
-def family_header(name: str) -> str:
-    """The source that declares `fusednll::families::<name>`."""
-    return registry.header(name) if FAMILIES[name].definition else f'#include "families/{name}.h"'
 
 
 def source_of(kind: _native.KernelKind) -> str:

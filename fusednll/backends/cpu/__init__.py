@@ -5,6 +5,7 @@ import os
 import torch
 
 from fusednll import _native
+from fusednll.backends.cpu import joined
 from fusednll.custom import cpu_loops
 
 
@@ -18,6 +19,8 @@ def _choose_instruction_set() -> int:
 
 
 instruction_set = _choose_instruction_set()  # An index into _native.instruction_sets.
+# So many elements take about as long as compiling a joined loop does, so a short run never waits for one.
+join_from = 1 << 30
 
 
 def obstacle(device: torch.device) -> str:
@@ -25,6 +28,6 @@ def obstacle(device: torch.device) -> str:
 
 
 def open(device: torch.device) -> _native.CpuBackend:
-    backend = _native.CpuBackend(device, cpu_loops.load)
-    backend.instruction_set = instruction_set
+    backend = _native.CpuBackend(device, cpu_loops.load, joined.load)
+    backend.instruction_set, backend.join_from = instruction_set, join_from
     return backend

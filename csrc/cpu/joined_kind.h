@@ -1,0 +1,16 @@
+// All that a joined loop, which runs a program's steps as one, knows at compile time.
+#pragma once
+
+#include "core/program.h"
+
+namespace fusednll::cpu {
+
+// Every field is a 32-bit word, as in a FormulaKind.
+struct JoinedKind {
+  int32_t in_double;
+  uint32_t outputs;     // A bit for each that is wanted.
+  uint32_t with_terms;  // A bit for each of the launch's parameters whose terms may be shared.
+  Steps steps;          // Last, so that those beyond its count can be left out.
+};
+
+}  // namespace fusednll::cpu

@@ -1,0 +1,70 @@
+// Finds the programs that are in heavy use on the CPU, and has Python compile each one's steps as one loop.
+#pragma once
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "cpu/joined_kind.h"
+#include "cpu/kernel.h"
+#include "python/bindings.h"
+
+namespace fusednll {
+
+// It is used with the GIL held.
+class JoinedLoops {
+ public:
+  explicit JoinedLoops(py::object load) : load_(std::move(load)) {}
+
+  // Null while the launch is to go step by step.
+  __attribute__((noinline)) const void* find(const Launch& launch, const cpu::Kernel& kernel) {
+    const int64_t elements = launch.grid.rows * launch.grid.columns;
+    if (!launch.steps || launch.whole_rows || elements < kLeastElements) return nullptr;
+    const auto found = uses_.try_emplace({&kernel, words_of(launch)}).first;
+    Use& use = found->second;
+    if ((use.elements += elements) < from) return nullptr;
+    // Other threads go on step by step while one compiles.
+    if (!std::exchange(use.is_tried, true)) {
+      py::list steps;
+      for (const Step& step : *launch.steps)
+        steps.append(py::make_tuple(int(step.kind), step.formula.family));
+      use.loop = load_(found->first.second, steps, kernel.instruction_set).cast<uintptr_t>();
+    }
+    return reinterpret_cast<const void*>(use.loop);
+  }
+
+  int64_t from = INT64_MAX;  // Elements. Python sets it.
+
+ private:
+  static constexpr int64_t kLeastElements = 1 << 12;  // A smaller launch is mostly fixed cost.
+
+  struct Use {
+    int64_t elements = 0;
+    bool is_tried = false;
+    uintptr_t loop = 0;
+  };
+
+  static bool is_broadcast(const View& view) {
+    return view.is_uniform() ||
+           std::any_of(view.axes, view.axes + view.rank, [](const Axis& x) { return x.stride == 0; });
+  }
+
+  // Those of its JoinedKind.
+  static std::vector<int32_t> words_of(const Launch& launch) {
+    int32_t with_terms = 0;
+    for (int slot = 0; slot < launch.formula.slots.parameters; ++slot)
+      with_terms |= (launch.steps->reads >> slot & 1 && is_broadcast(launch.sources[slot])) << slot;
+    std::vector<int32_t> words{launch.in_double, int32_t(launch.formula.outputs), with_terms};
+    static_assert(offsetof(cpu::JoinedKind, steps) == 3 * sizeof(int32_t));
+    words.insert(words.end(), reinterpret_cast<const int32_t*>(launch.steps),
+                 reinterpret_cast<const int32_t*>(launch.steps->end()));
+    return words;
+  }
+
+  py::object load_;
+  std::map<std::pair<const cpu::Kernel*, std::vector<int32_t>>, Use> uses_;
+};
+
+}  // namespace fusednll

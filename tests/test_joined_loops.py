@@ -1,0 +1,126 @@
+"""A program in heavy use on the CPU is compiled as one loop, which must change nothing but its speed."""
+
+import math
+import warnings
+from unittest import mock
+
+import pytest
+import torch
+
+import fusednll as fn
+from fusednll.backends import selection
+from fusednll.backends.cpu import compiler, joined
+from tests.support.backends import CPU_KERNELS, changed
+from tests.support.compare import assert_same_bits, loss_and_gradients
+from tests.support.compilers import needs_compiler
+from tests.support.programs import BY_NAME, CASES
+from tests.training.conftest import fresh_compiler  # noqa: F401
+
+pytestmark = [pytest.mark.slow, needs_compiler]
+SHAPE = (67, 301)
+
+
+@pytest.fixture
+def loads():
+    """Spies on the compiler, for a backend that has joined nothing yet."""
+    selection.forget()
+    with mock.patch.object(compiler, "load", wraps=compiler.load) as spy:
+        yield spy
+    selection.forget()
+
+
+def joining_from(elements):
+    return changed(CPU_KERNELS[0].native, "join_from", elements)
+
+
+def assert_joining_keeps_the_bits(loads, run):
+    expected = run()
+    assert not loads.called
+    with joining_from(0), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_same_bits(run(), expected)
+    assert loads.called
+
+
+@pytest.mark.parametrize("case", [x for x in CASES if not x.has_rows], ids=str)
+def test_each_wrapper_with_each_instruction_set(loads, cpu_kernel, case):
+    tensors, loss = case.inputs(SHAPE), case.loss(mask=torch.rand(SHAPE) < 0.7)
+    assert_joining_keeps_the_bits(loads, lambda: loss_and_gradients(loss, *tensors, upstream=1))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "options"),
+    [
+        ("affine", torch.float32, {"reduction": "none"}),
+        ("censored", torch.bfloat16, {"dim": -1, "reduction": "sum"}),
+        ("censored_affine", torch.float64, {"weight": torch.arange(301.0) % 3}),
+        ("hurdle", torch.float16, {"ignore_nan": True, "constant": "drop"}),
+    ],
+)
+def test_shared_parameters_dtypes_and_options(loads, name, dtype, options):
+    first, second, third, *others = BY_NAME[name].inputs(SHAPE, dtype=dtype)
+    tensors, loss = (first[:, :1], second[0], third[0, 0], *others), BY_NAME[name].loss(**options)
+    assert_joining_keeps_the_bits(loads, lambda: loss_and_gradients(loss, *tensors))
+
+
+@pytest.mark.parametrize("name", ["affine", "censored"])
+def test_extreme_values_kept_and_dropped(loads, name):
+    tensors = BY_NAME[name].inputs(SHAPE)
+    values = torch.tensor([1e-44, 1e-30, 95, 1e30, 3e38, math.inf, math.nan])
+    for x in (*tensors[:2], tensors[-1]):
+        x.view(-1)[torch.randint(x.numel(), (len(values),))] = values
+    loss = BY_NAME[name].loss(mask=torch.rand(SHAPE) < 0.7, reduction="none")
+    assert_joining_keeps_the_bits(loads, lambda: loss_and_gradients(loss, *tensors))
+
+
+def test_a_users_family_inside_a_wrapper(loads):
+    Family = fn.family(lambda loc, y: (y - loc).abs() ** 1.5)
+    tensors = torch.randn(SHAPE), torch.randn(SHAPE), torch.randn(SHAPE)
+
+    def loss(loc, raw, y):
+        return fn.nll(fn.Affine(Family(loc), 0.5, fn.Softplus(raw, floor=1e-25)), y)
+
+    loss(*tensors)
+    loads.reset_mock()
+    assert_joining_keeps_the_bits(loads, lambda: loss_and_gradients(loss, *tensors))
+
+
+def affine_loss(std):
+    return fn.nll(fn.Affine(fn.Normal(0.0, std=std), 1.0, 2.0), torch.full(SHAPE, 7.0))
+
+
+def test_a_bad_value_is_still_an_error(loads):
+    std = torch.ones(SHAPE)
+    std[40, 7] = -1
+    with joining_from(0), pytest.raises(ValueError, match="std"):
+        affine_loss(std)
+    assert loads.called
+
+
+def test_the_loop_takes_over_after_enough_elements_and_is_compiled_once(loads):
+    """Another family is planted in it, so that its results show."""
+    source, std = joined._source, torch.ones(SHAPE)
+    with (
+        mock.patch.object(joined, "_source", lambda *x: source(*x).replace("normal_std", "laplace")),
+        joining_from(3 * std.numel()),
+    ):
+        losses = [affine_loss(std).item() for _ in range(4)]
+    normal, laplace = 4.5 + math.log(2 * math.pi) / 2 + math.log(2), 3 + 2 * math.log(2)
+    assert losses == pytest.approx([normal, normal, laplace, laplace])
+    assert loads.call_count == 1
+
+
+@pytest.mark.parametrize(("named", "warned"), [("no-such-compiler", 0), ("false", 1)])
+def test_without_a_working_compiler_the_steps_stay_apart(loads, environment, named, warned):
+    environment(CXX=named)
+    expected = affine_loss(torch.ones(SHAPE))
+    with joining_from(0), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert_same_bits([affine_loss(torch.ones(SHAPE)) for _ in range(2)], [expected] * 2)
+    assert ["false failed with status 1" in str(x.message) for x in caught] == [True] * warned
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_inside_torch_compile(loads):
+    step, std = torch.compile(affine_loss, fullgraph=True), torch.rand(SHAPE) + 0.5
+    assert_joining_keeps_the_bits(loads, lambda: loss_and_gradients(step, std))
