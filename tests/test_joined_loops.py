@@ -13,7 +13,7 @@ from fusednll.backends.cpu import compiler, joined
 from tests.support.backends import CPU_KERNELS, changed
 from tests.support.compare import assert_same_bits, loss_and_gradients
 from tests.support.compilers import needs_compiler
-from tests.support.programs import BY_NAME, CASES
+from tests.support.programs import BY_NAME, CASES, ROW_CASES
 from tests.training.conftest import fresh_compiler  # noqa: F401
 
 pytestmark = [pytest.mark.slow, needs_compiler]
@@ -46,6 +46,12 @@ def assert_joining_keeps_the_bits(loads, run):
 def test_each_wrapper_with_each_instruction_set(loads, cpu_kernel, case):
     tensors, loss = case.inputs(SHAPE), case.loss(mask=torch.rand(SHAPE) < 0.7)
     assert_joining_keeps_the_bits(loads, lambda: loss_and_gradients(loss, *tensors, upstream=1))
+
+
+@pytest.mark.parametrize("case", ROW_CASES, ids=str)
+def test_rows_so_long_that_they_take_passes(loads, case):
+    tensors = case.inputs((2, 2**18 + 5))
+    assert_joining_keeps_the_bits(loads, lambda: loss_and_gradients(case.loss(), *tensors))
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ class JoinedLoops {
   __attribute__((noinline)) const void* find(const Launch& launch, const cpu::Kernel& kernel) {
     const int64_t elements = launch.grid.rows * launch.grid.columns;
     if (!launch.steps || launch.whole_rows || elements < kLeastElements) return nullptr;
+    if (launch.steps->count == 0) return nullptr;  // A pass that only sums one of its inputs.
     const auto found = uses_.try_emplace({&kernel, words_of(launch)}).first;
     Use& use = found->second;
     if ((use.elements += elements) < from) return nullptr;
