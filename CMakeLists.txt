@@ -12,7 +12,7 @@ find_package(pybind11 CONFIG REQUIRED)
 
 include_directories(${CMAKE_CURRENT_SOURCE_DIR}/csrc)
 # Contracting a * b + c differently in two kernels would make one pass and two passes differ in their last bits.
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-Wall;-Wno-psabi>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off;-Wall;-Wno-psabi>")
 
 # What turns a problem into GPU launches. It needs no Python, so a build step can use it too.
 add_library(gpu_launches OBJECT
@@ -103,9 +103,12 @@ function(add_cpu_kernel isa)
 endfunction()
 
 # The baseline comes first, so that the linker keeps its copy of any inline function that they share.
-add_cpu_kernel(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # Each set rules out the next. Else a user's -march would widen the packs of some loops and not of their callers.
+  add_cpu_kernel(baseline -mno-avx)
   # With its usual tuning GCC 12 copies a pack in 16-byte pieces, and the next whole load waits for them.
-  add_cpu_kernel(avx2 -mavx2 -mfma -mf16c -mbmi2 -mtune=skylake-avx512)
+  add_cpu_kernel(avx2 -mavx2 -mfma -mf16c -mbmi2 -mno-avx512f -mtune=skylake-avx512)
   add_cpu_kernel(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mbmi2 -mprefer-vector-width=512)
+else()
+  add_cpu_kernel(baseline)
 endif()

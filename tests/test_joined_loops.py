@@ -1,6 +1,7 @@
 """A program in heavy use on the CPU is compiled as one loop, which must change nothing but its speed."""
 
 import math
+import platform
 import warnings
 from unittest import mock
 
@@ -116,14 +117,23 @@ def test_the_loop_takes_over_after_enough_elements_and_is_compiled_once(loads):
     assert loads.call_count == 1
 
 
-@pytest.mark.parametrize(("named", "warned"), [("no-such-compiler", 0), ("false", 1)])
+@pytest.mark.parametrize(("named", "warned"), [("no-such-compiler", 0), ('c++ "', 0), ("c++ -nostdinc", 1)])
 def test_without_a_working_compiler_the_steps_stay_apart(loads, environment, named, warned):
     environment(CXX=named)
-    expected = affine_loss(torch.ones(SHAPE))
+    stds = [torch.ones(SHAPE), torch.ones(SHAPE), torch.ones(SHAPE).double()]
+    expected = [affine_loss(std) for std in stds]
     with joining_from(0), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert_same_bits([affine_loss(torch.ones(SHAPE)) for _ in range(2)], [expected] * 2)
-    assert ["false failed with status 1" in str(x.message) for x in caught] == [True] * warned
+        assert_same_bits([affine_loss(std) for std in stds], expected)
+    assert ["c++ failed with status 1" in str(x.message) for x in caught] == [True] * warned
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors have packs of one width")
+def test_options_in_cxx_change_neither_width_nor_rounding(loads, environment, cpu_kernel):
+    environment(CXX="c++ -march=native -ffast-math")
+    tensors, loss = BY_NAME["affine"].inputs(SHAPE), BY_NAME["affine"].loss(reduction="none")
+    assert_joining_keeps_the_bits(loads, lambda: loss_and_gradients(loss, *tensors))
+    assert torch.tensor(1e-40) * 1 > 0  # Loading a library of fast maths would flush it to zero.
 
 
 @pytest.mark.usefixtures("fresh_compiler")

@@ -27,11 +27,12 @@ class JoinedLoops {
     Use& use = found->second;
     if ((use.elements += elements) < from) return nullptr;
     // Other threads go on step by step while one compiles.
-    if (!std::exchange(use.is_tried, true)) {
+    if (!has_failed_ && !std::exchange(use.is_tried, true)) {
       py::list steps;
       for (const Step& step : *launch.steps)
         steps.append(py::make_tuple(int(step.kind), step.formula.family));
       use.loop = load_(found->first.second, steps, kernel.instruction_set).cast<uintptr_t>();
+      has_failed_ |= !use.loop;
     }
     return reinterpret_cast<const void*>(use.loop);
   }
@@ -65,6 +66,7 @@ class JoinedLoops {
   }
 
   py::object load_;
+  bool has_failed_ = false;  // A compiler that fails once would fail, and be warned of, for every kind.
   std::map<std::pair<const cpu::Kernel*, std::vector<int32_t>>, Use> uses_;
 };
 

@@ -14,8 +14,9 @@ from pathlib import Path
 from fusednll.backends import disk_cache
 
 _BUILT = Path(__file__).with_name("built")  # The build copies the headers here, and each set's own options.
-# Contracting a * b + c differently in two loops would make one pass and two differ in their last bits.
-_OPTIONS = ("-std=c++17", "-O2", "-ffp-contract=off", "-fno-exceptions", "-fvisibility=hidden", "-w")
+# Loops must round alike, whatever options CXX brings, or one pass and two would differ in their last bits.
+_ROUNDING = ("-fno-fast-math", "-ffp-contract=off")
+_OPTIONS = ("-std=c++17", "-O2", *_ROUNDING, "-fno-exceptions", "-fvisibility=hidden", "-w")
 _COMPILERS = ("c++", "g++", "clang++")
 
 
@@ -47,7 +48,10 @@ def load(source: str, instruction_set: str) -> int:
 @functools.cache
 def _compiler() -> tuple[str, ...]:
     """Its command, or none. CXX, when it is set, is the only one to try."""
-    named = shlex.split(os.environ.get("CXX", ""))
+    try:
+        named = shlex.split(os.environ.get("CXX", ""))
+    except ValueError:  # An open quotation.
+        return ()
     commands = [named] if named else [[name] for name in _COMPILERS]
     return next((tuple(command) for command in commands if shutil.which(command[0])), ())
 
