@@ -6,21 +6,13 @@
 #pragma once
 
 #include "core/element.h"
+#include "core/for_each_constant.h"
 #include "core/from_integers.h"
 #include "core/stage.h"
 #include "cpu/joined_kind.h"
 #include "cpu/step_call.h"
 
 namespace fusednll::FUSEDNLL_ISA {
-
-template <class Visitor, int... kNumbers>
-FUSEDNLL_INLINE void for_each_constant(std::integer_sequence<int, kNumbers...>, Visitor visitor) {
-  (visitor(std::integral_constant<int, kNumbers>{}), ...);
-}
-template <int kCount, class Visitor>
-FUSEDNLL_INLINE void for_each_constant(Visitor visitor) {
-  for_each_constant(std::make_integer_sequence<int, kCount>{}, visitor);
-}
 
 // What the steps hand on, for one pack.
 template <class V>

@@ -38,7 +38,7 @@ struct KnownStep {
   template <class Visitor>
   static __device__ __forceinline__ void for_each_result(Visitor visitor) {
     constexpr Step kOwn = kStep;
-    for_each_number<Slots{kMaxParameters}.outputs()>([&](int i) {
+    for_each_constant<Slots{kMaxParameters}.outputs()>([&](int i) {
       if (kOwn.results[i] != kNoRegister) visitor(kOwn.results[i]);
     });
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/element.h"
+#include "core/for_each_constant.h"
 #include "core/program.h"
 #include "core/stage.h"
 #include "cuda/access.cuh"
@@ -45,17 +46,6 @@ struct Registers {
   }
 };
 
-// As an unrolled loop, but with constants from the start, which halves the time that a program takes to
-// compile.
-template <int... kNumbers, class Visitor>
-__device__ __forceinline__ void for_each_number(std::integer_sequence<int, kNumbers...>, Visitor visitor) {
-  (visitor(kNumbers), ...);
-}
-template <int kCount, class Visitor>
-__device__ __forceinline__ void for_each_number(Visitor visitor) {
-  for_each_number(std::make_integer_sequence<int, kCount>{}, visitor);
-}
-
 // Only a floor that is too small for the compute type needs its double.
 template <class T>
 __device__ __forceinline__ double read_floor(Words words, int parameter, bool is_small) {
@@ -66,9 +56,9 @@ __device__ __forceinline__ double read_floor(Words words, int parameter, bool is
 template <class T, int kParameters>
 __device__ __forceinline__ Formula read_formula(const Step& step, Words words) {
   Formula formula{step.formula};
-  for_each_number<kParameters>(
+  for_each_constant<kParameters>(
       [&](int i) { formula.floors[i] = read_floor<T>(words, step.floors[i], formula.has_small_floor(i)); });
-  for_each_number<kMaxOptions>([&](int i) { formula.options[i] = words.number<T>(gpu::kOptions + i); });
+  for_each_constant<kMaxOptions>([&](int i) { formula.options[i] = words.number<T>(gpu::kOptions + i); });
   return formula;
 }
 
@@ -99,13 +89,13 @@ __device__ __forceinline__ void run_family(const Step& step, Setting launch, R& 
   if (formula.family == gpu::kOwnFamily) formula.family = launch.words.words[gpu::kOwnFamilyNumber];
 
   T inputs[kOwn.count()], outputs[kOwn.outputs()];
-  for_each_number<kOwn.count()>(
+  for_each_constant<kOwn.count()>(
       [&](int slot) { inputs[slot] = registers.read(launch.slots, step.sources[slot]); });
   if (formula.has(kOwn.denominator()))
     inputs[kOwn.weight()] *= registers.slots[launch.slots.denominator()].lift;
   Memos<F, T> memos;
   T linked[F::kParameters][2];
-  for_each_number<F::kParameters>([&](int i) {
+  for_each_constant<F::kParameters>([&](int i) {
     const int slot = step.sources[i];  // If it has a link here, that is the slot's.
     if (slot == kNoRegister || slot >= launch.slots.parameters) return;
     linked[i][kValue] = registers.slots[slot].linked[kValue],
@@ -118,7 +108,7 @@ __device__ __forceinline__ void run_family(const Step& step, Setting launch, R& 
       [&](int slot) { return Scalar<T>(inputs[slot]); },
       [&](int output, Scalar<T> value) { outputs[output] = value.part[0]; }, error, memos, detours,
       /*upstream_may_be_zero=*/!launch.has_guess);
-  for_each_number<kOwn.outputs()>([&](int i) {
+  for_each_constant<kOwn.outputs()>([&](int i) {
     if (formula.wants(i)) registers.results[step.results[i]] = outputs[i];
   });
 }
@@ -127,9 +117,9 @@ template <class S, class R, class Detours>
 __device__ __forceinline__ void run_stage(const Step& step, Setting launch, R& registers, Detours detours) {
   using T = typename R::Scalar;
   Scalar<T> inputs[S::kInputs];
-  for_each_number<S::kInputs>([&](int i) { inputs[i] = registers.read(launch.slots, step.sources[i]); });
+  for_each_constant<S::kInputs>([&](int i) { inputs[i] = registers.read(launch.slots, step.sources[i]); });
   const auto yield = S::apply(inputs, read_formula<T, S::kInputs>(step, launch.words), detours);
-  for_each_number<S::kOutputs>([&](int i) {
+  for_each_constant<S::kOutputs>([&](int i) {
     if (step.formula.wants(i)) registers.results[step.results[i]] = yield.output[i].part[0];
   });
 }
