@@ -76,6 +76,9 @@ template <class T>
 struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
   using Raw = Vector<T>;
   using Bool = std::conditional_t<sizeof(T) == 4, __mmask16, __mmask8>;
+  // GCC's unmasked intrinsics pass on an undefined value, so it never sees that two of them are the same.
+  // With this mask they become the same instructions.
+  static constexpr Bool kAll = Bool(~0);
 
   template <int kPredicate>
   static FUSEDNLL_INLINE Bool compare(Raw a, Raw b) {
@@ -86,30 +89,29 @@ struct Lane : PortableLane<T, Vector<T>, Vector<typename Format<T>::Bits>> {
   }
   static FUSEDNLL_INLINE Bool less(Raw a, Raw b) { return compare<_CMP_LT_OQ>(a, b); }
   static FUSEDNLL_INLINE Bool less_equal(Raw a, Raw b) { return compare<_CMP_LE_OQ>(a, b); }
-  // GCC does not look into these intrinsics, and a loop for targets of 0 needs it to drop what is not
-  // selected. A constant vector is one number, or counts up.
-  static FUSEDNLL_INLINE bool is_known_zero(Raw x) {
-    return __builtin_constant_p(x) && x[0] == 0 && x[1] == 0;
-  }
+  // GCC does not look into these intrinsics, and must drop what a constant does not select: a target of 0, or
+  // an absent mask or weight. A constant vector is one number, or counts up.
+  static FUSEDNLL_INLINE bool is_known_number(Raw x) { return __builtin_constant_p(x) && x[0] == x[1]; }
   static FUSEDNLL_INLINE Bool equal(Raw a, Raw b) {
-    return is_known_zero(a) && is_known_zero(b) ? Bool(~0) : compare<_CMP_EQ_OQ>(a, b);
+    if (is_known_number(a) && is_known_number(b)) return a[0] == b[0] ? kAll : 0;
+    return compare<_CMP_EQ_OQ>(a, b);
   }
   static FUSEDNLL_INLINE Bool invert(Bool a) { return ~a; }
   static FUSEDNLL_INLINE bool any(Bool a) { return a; }
   static FUSEDNLL_INLINE Raw select(Bool condition, Raw a, Raw b) {
-    if (__builtin_constant_p(condition) && condition == Bool(~0)) return a;
+    if (__builtin_constant_p(condition) && (condition == kAll || !condition)) return condition ? a : b;
     FUSEDNLL_BY_TYPE(mask_blend, condition, b, a);
   }
   static FUSEDNLL_INLINE Raw fma(Raw a, Raw b, Raw c) { FUSEDNLL_BY_TYPE(fmadd, a, b, c); }
-  static FUSEDNLL_INLINE Raw sqrt(Raw x) { FUSEDNLL_BY_TYPE(sqrt, x); }
-  static FUSEDNLL_INLINE Raw at_least(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(max, bound, x); }
-  static FUSEDNLL_INLINE Raw at_most(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(min, bound, x); }
-  static FUSEDNLL_INLINE Raw round(Raw x) { FUSEDNLL_BY_TYPE(roundscale, x, _MM_FROUND_NO_EXC); }
-  static FUSEDNLL_INLINE Raw scale(Raw x, Raw n) { FUSEDNLL_BY_TYPE(scalef, x, n); }
-  static FUSEDNLL_INLINE Raw exponent_of(Raw x) { FUSEDNLL_BY_TYPE(getexp, x); }
+  static FUSEDNLL_INLINE Raw sqrt(Raw x) { FUSEDNLL_BY_TYPE(maskz_sqrt, kAll, x); }
+  static FUSEDNLL_INLINE Raw at_least(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(maskz_max, kAll, bound, x); }
+  static FUSEDNLL_INLINE Raw at_most(Raw x, Raw bound) { FUSEDNLL_BY_TYPE(maskz_min, kAll, bound, x); }
+  static FUSEDNLL_INLINE Raw round(Raw x) { FUSEDNLL_BY_TYPE(maskz_roundscale, kAll, x, _MM_FROUND_NO_EXC); }
+  static FUSEDNLL_INLINE Raw scale(Raw x, Raw n) { FUSEDNLL_BY_TYPE(maskz_scalef, kAll, x, n); }
+  static FUSEDNLL_INLINE Raw exponent_of(Raw x) { FUSEDNLL_BY_TYPE(maskz_getexp, kAll, x); }
   static FUSEDNLL_INLINE Raw mantissa_of(Raw x) {
     constexpr auto kSign = _MM_MANTISSA_SIGN_ENUM(3);  // NaN for negative numbers, but 1 for -0.
-    FUSEDNLL_BY_TYPE(getmant, x, _MM_MANT_NORM_p75_1p5, kSign);
+    FUSEDNLL_BY_TYPE(maskz_getmant, kAll, x, _MM_MANT_NORM_p75_1p5, kSign);
   }
   static FUSEDNLL_INLINE void split(Raw x, Raw& mantissa, Raw& exponent) {
     mantissa = mantissa_of(x);
