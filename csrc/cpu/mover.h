@@ -96,7 +96,7 @@ struct Mover {
       for (int run = 0; run < runs; ++run, to += length) {
         const Element* start = from + run * run_step;
         if (step == 0) {
-          for (int i = 0; i < length; i += kCount) store(to + i, Vector<U>{} + *start);
+          fill<U>(to, length, Vector<U>{} + *start);
         } else {
           (step == 2 ? take_every<2> : step == 3 ? take_every<3> : take_every<4>)(start, length, to);
         }

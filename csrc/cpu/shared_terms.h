@@ -74,10 +74,9 @@ class SharedTerms {
     for (int term = 0; term < kTermCount; ++term) {
       if (!(known_ >> term & 1)) continue;
       T* spread = table_ + term * kPitch;
-      for (int each = 0; each < runs; ++each) {
-        const Vector<T> value = Lane<T>::splat(spread[kAside + each]);
-        for (int i = starts[each]; i < starts[each + 1]; i += kLanes<T>) store(spread + i, value);
-      }
+      for (int each = 0; each < runs; ++each)
+        fill<T>(spread + starts[each], starts[each + 1] - starts[each],
+                Lane<T>::splat(spread[kAside + each]));
     }
   }
 

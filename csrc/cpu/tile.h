@@ -22,6 +22,16 @@ FUSEDNLL_INLINE void for_each_bit(uint32_t bits, Visitor visitor) {
   for (; bits; bits &= bits - 1) visitor(__builtin_ctz(bits));
 }
 
+// Repeats a vector of equal values. May write up to a vector past the end.
+template <class T>
+FUSEDNLL_INLINE void fill(void* start, int count, Vector<T> values) {
+  char *to = static_cast<char*>(start), *const end = to + count * sizeof(T);
+  store(to, values);
+  // The others are aligned, since a store across two cache lines counts twice.
+  to += kVectorBytes - reinterpret_cast<uintptr_t>(to) % kVectorBytes;
+  for (; to < end; to += kVectorBytes) store(to, values);
+}
+
 // Calls `visitor(offset, runs, length, position)` for each stretch of `runs` runs along the second axis, each
 // of `length` elements along the first. Handing over many runs at once keeps short ones cheap.
 template <class Visitor>
