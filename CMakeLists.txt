@@ -80,6 +80,10 @@ foreach(folder core cpu families math stages)
 endforeach()
 add_custom_target(files_for_users ALL DEPENDS ${copies})
 
+# GCC's own AVX-512 headers set off its uninitialised-variable warnings. These passes are slow on long loops, and
+# do not speed them up.
+set(for_gcc -Wno-uninitialized -Wno-maybe-uninitialized -fno-gcse -fno-gcse-after-reload -fno-schedule-insns2)
+
 function(add_cpu_kernel isa)
   file(WRITE ${for_users}/${isa}.options "${ARGN}")
   add_library(cpu_${isa} OBJECT csrc/cpu/kernel.cpp csrc/cpu/denominator_loops.cpp csrc/cpu/find_loops.cpp
@@ -97,9 +101,7 @@ function(add_cpu_kernel isa)
   endforeach()
   foreach(target ${targets})
     target_compile_definitions(${target} PRIVATE FUSEDNLL_ISA=${isa})
-    # GCC's own AVX-512 headers set off its uninitialised-variable warnings.
-    target_compile_options(${target} PRIVATE
-      "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>" ${ARGN})
+    target_compile_options(${target} PRIVATE "$<$<CXX_COMPILER_ID:GNU>:${for_gcc}>" ${ARGN})
   endforeach()
   target_link_libraries(_native PRIVATE ${targets})
 endfunction()
@@ -107,7 +109,7 @@ endfunction()
 # The baseline comes first, so that the linker keeps its copy of any inline function that they share.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # Each set rules out the next. Else a user's -march would widen the packs of some loops and not of their callers.
-  add_cpu_kernel(baseline -mno-avx)
+  add_cpu_kernel(baseline -mno-avx -O1)  # The last resort is built quickly.
   # With its usual tuning GCC 12 copies a pack in 16-byte pieces, and the next whole load waits for them.
   add_cpu_kernel(avx2 -mavx2 -mfma -mf16c -mbmi2 -mno-avx512f -mtune=skylake-avx512)
   add_cpu_kernel(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mbmi2 -mprefer-vector-width=512)
