@@ -80,6 +80,22 @@ def test_extreme_values_kept_and_dropped(loads, name):
     assert_joining_keeps_the_bits(loads, lambda: loss_and_gradients(loss, *tensors))
 
 
+@pytest.mark.parametrize("family", [fn.Weibull, fn.LogNormal])
+def test_what_a_density_or_a_tail_is_not_asked_leaves_no_trace(loads, cpu_kernel, family):
+    """Both get every element. Here one has targets outside its domain, and both have dropped NaN."""
+    first, second, y = (torch.rand(SHAPE) + 0.5 for _ in range(3))
+    upper = torch.tensor([math.inf, 1, 0, -1])[torch.randint(4, SHAPE)]
+    upper[30:].masked_fill_(upper[30:] <= 0, 1)  # Those rows need no careful steps.
+    mask = torch.rand(SHAPE) < 0.7
+    tensors = [x.masked_fill(~mask, math.nan) for x in (first, second, y)]
+
+    def loss(first, second, y):
+        return fn.nll(fn.Censored(family(first, second), upper=upper), y, mask=mask, reduction="none")
+
+    assert all(x.isfinite().all() for x in loss_and_gradients(loss, *tensors))
+    assert_joining_keeps_the_bits(loads, lambda: loss_and_gradients(loss, *tensors))
+
+
 def test_a_users_family_inside_a_wrapper(loads):
     Family = fn.family(lambda loc, y: (y - loc).abs() ** 1.5)
     tensors = torch.randn(SHAPE), torch.randn(SHAPE), torch.randn(SHAPE)

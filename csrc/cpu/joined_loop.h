@@ -19,32 +19,35 @@ template <class V>
 struct PackState {
   V registers[kMaxRegisters];
   MissDetours<V> missed;
-  typename V::Scalar* linked;  // Room for a Memo of each parameter's link.
 };
 
 // Lets all the steps of a pack share one branch.
 template <class V>
 struct NoteDetours {
-  MissDetours<V>& missed;
+  typename V::Mask& needed;
 
-  FUSEDNLL_INLINE bool take(typename V::Mask where) const { return missed.take(where); }
+  FUSEDNLL_INLINE bool take(typename V::Mask where) const {
+    needed = needed | where;
+    return false;
+  }
   FUSEDNLL_INLINE bool missed_one() const { return false; }
 };
 
-// How many families put a link on that register.
-constexpr int times_linked(const Steps& steps, int source) {
+// Whether several inner families take that register as an input, as a density and its tail do.
+constexpr bool is_common_input(const Steps& steps, int source) {
   int times = 0;
   for (const Step& step : steps) {
-    for (int i = 0; step.kind == StepKind::kFamily && i < step.formula.slots.parameters; ++i)
-      times += step.sources[i] == source && step.formula.links[i] != Link::kIdentity;
+    if (step.kind != StepKind::kFamily || step.is_outermost || step.formula.ignore_nan) continue;
+    for (int i = 0; i < step.formula.slots.inputs(); ++i) times += step.sources[i] == source;
   }
-  return times;
+  return times > 1;
 }
 
 // One step, with what it needs of the tile. `Code` is its family or stage.
 template <const cpu::JoinedKind& kKind, int kNumber, class Code, class T>
 class JoinedStep {
   using V = Values<T>;
+  using Mask = typename V::Mask;
   static constexpr Step kStep = kKind.steps.steps[kNumber];
   static constexpr int kParameters = kStep.formula.slots.parameters;
 
@@ -65,39 +68,47 @@ class JoinedStep {
     Formula formula{kFormula};
     for_each_constant<kMaxOptions>([&](int i) FUSEDNLL_INLINE_LAMBDA { formula.options[i] = options_[i]; });
     for_each_constant<kParameters>([&](int i) FUSEDNLL_INLINE_LAMBDA { formula.floors[i] = floors_[i]; });
-    NoteDetours<V> detours{pack.missed};
+    Mask needs_care{};
+    NoteDetours<V> detours{needs_care};
     if constexpr (kStep.kind == StepKind::kFamily) {
-      constexpr Slots kSlots{kParameters};
-      V inputs[kSlots.count()], outputs[kSlots.outputs()];
-      read<kSlots.count()>(pack, inputs);
-      Memos<Code, T> memos;
-      for_each_constant<kParameters>([&](auto i) FUSEDNLL_INLINE_LAMBDA {
-        if constexpr (has_terms(i)) {
-          memos.of_parameter[i] = {static_cast<T*>(terms_[i].values) + (first & terms_[i].wrap),
-                                   terms_[i].known};
-        } else if constexpr (times_linked(kKind.steps, kStep.sources[i]) > 1) {
-          // Before each family's own mask, the compiler sees that their links are one.
-          auto parameter = link_parameter<Code>(formula, i, inputs[i], {});
-          T* const linked = pack.linked + i * kWidth<T>;
-          parameter.value.store(linked + kValue * Memo<T>::kPitch);
-          parameter.slope.store(linked + kSlope * Memo<T>::kPitch);
-          memos.of_parameter[i] = {linked, 1u << kValue | 1u << kSlope};
-        }
-      });
-      int32_t no_error = 0;  // Finding one takes a detour.
-      evaluate_pack<Code>(
-          formula, V(scale_), [&](int slot) FUSEDNLL_INLINE_LAMBDA { return inputs[slot]; },
-          [&](int output, V value) FUSEDNLL_INLINE_LAMBDA { outputs[output] = value; }, no_error, memos,
-          detours);
-      write<kSlots.outputs()>(outputs, pack);
+      run_family(pack, first, formula, detours);
     } else {
       V inputs[Code::kInputs];
       read<Code::kInputs>(pack, inputs);
       write<Code::kOutputs>(Code::apply(inputs, formula, detours).output, pack);
     }
+    pack.missed.take(needs_care);
   }
 
  private:
+  // The mask is applied around the family, and leaves common inputs as they are. The compiler then takes what
+  // the families make of those only once: links, and most of a density and its tail.
+  FUSEDNLL_INLINE void run_family(PackState<V>& pack, int64_t first, Formula formula,
+                                  NoteDetours<V> detours) const {
+    constexpr Slots kSlots{kParameters};
+    V inputs[kSlots.count()], outputs[kSlots.outputs()];
+    read<kSlots.count()>(pack, inputs);
+    Mask asked = inputs[kSlots.mask()] != 0;
+    formula.sources &= ~(1u << kSlots.mask());
+    for_each_constant<kSlots.inputs()>([&](auto i) FUSEDNLL_INLINE_LAMBDA {
+      if constexpr (!is_common_input(kKind.steps, kStep.sources[i]))
+        inputs[i] = select(asked, inputs[i], Code::domain(i).stand_in);
+    });
+    Memos<Code, T> memos;
+    for_each_constant<kParameters>([&](auto i) FUSEDNLL_INLINE_LAMBDA {
+      if constexpr (has_terms(i))
+        memos.of_parameter[i] = {static_cast<T*>(terms_[i].values) + (first & terms_[i].wrap),
+                                 terms_[i].known};
+    });
+    int32_t no_error = 0;  // Finding one takes a detour.
+    evaluate_pack<Code>(
+        formula, V(scale_), [&](int slot) FUSEDNLL_INLINE_LAMBDA { return inputs[slot]; },
+        [&](int output, V value) FUSEDNLL_INLINE_LAMBDA { outputs[output] = select(asked, value, 0); },
+        no_error, memos, detours, /*upstream_may_be_zero=*/formula.has(kSlots.upstream()));
+    write<kSlots.outputs()>(outputs, pack);
+    detours.needed = detours.needed & asked;
+  }
+
   static constexpr bool has_terms(int parameter) {
     const uint32_t source = kStep.sources[parameter];
     return source < kMaxParameters && kKind.with_terms >> source & 1;
@@ -138,18 +149,24 @@ template <const cpu::JoinedKind& kKind, class T, class... JoinedSteps>
 FUSEDNLL_INLINE bool run_joined(const JoinedTile<T>& tile, JoinedSteps... steps) {
   // Copies, which the compiler then knows that no store can change.
   Stream sources[kMaxSlots], outputs[kMaxOutputs];
-  for_each_constant_bit<kKind.steps.reads>([&](int i)
-                                               FUSEDNLL_INLINE_LAMBDA { sources[i] = tile.sources[i]; });
-  for_each_constant_bit<kKind.outputs>([&](int i) FUSEDNLL_INLINE_LAMBDA { outputs[i] = tile.outputs[i]; });
+  T numbers[kMaxSlots];  // Of the uniform sources.
+  for_each_constant_bit<kKind.steps.reads>([&](int i) FUSEDNLL_INLINE_LAMBDA {
+    sources[i] = tile.sources[i];
+    if (!(kKind.converted_sources >> i & 1)) sources[i].kind = Stream::Kind::kComputeType;
+    if (kKind.uniform >> i & 1) numbers[i] = *static_cast<const T*>(sources[i].data);
+  });
+  for_each_constant_bit<kKind.outputs>([&](int i) FUSEDNLL_INLINE_LAMBDA {
+    outputs[i] = tile.outputs[i];
+    if (!(kKind.converted_outputs >> i & 1)) outputs[i].kind = Stream::Kind::kComputeType;
+  });
   CacheLines ahead = tile.ahead;
 
   for (int64_t first = 0, count = tile.count; first < count; first += kWidth<T>) {
     ahead.prefetch_some();
     PackState<Values<T>> pack;
-    alignas(64) T linked[kSlope * Memo<T>::kPitch + kMaxParameters * kWidth<T>];
-    pack.linked = linked;
-    for_each_constant_bit<kKind.steps.reads>(
-        [&](int i) FUSEDNLL_INLINE_LAMBDA { pack.registers[i] = sources[i].template read<T>(first); });
+    for_each_constant_bit<kKind.steps.reads>([&](int i) FUSEDNLL_INLINE_LAMBDA {
+      pack.registers[i] = kKind.uniform >> i & 1 ? numbers[i] : sources[i].template read<T>(first);
+    });
     (steps.run(pack, first), ...);
     if (FUSEDNLL_RARELY(pack.missed.missed_one())) return false;
     for_each_constant_bit<kKind.outputs>([&](auto i) FUSEDNLL_INLINE_LAMBDA {

@@ -53,13 +53,28 @@ class JoinedLoops {
            std::any_of(view.axes, view.axes + view.rank, [](const Axis& x) { return x.stride == 0; });
   }
 
+  // Wider types go through a buffer, or are the compute type.
+  static bool is_converted(const View& view) { return !view.is_uniform() && size_of(view.dtype) < 4; }
+
   // Those of its JoinedKind.
   static std::vector<int32_t> words_of(const Launch& launch) {
-    int32_t with_terms = 0;
-    for (int slot = 0; slot < launch.formula.slots.parameters; ++slot)
-      with_terms |= (launch.steps->reads >> slot & 1 && is_broadcast(launch.sources[slot])) << slot;
-    std::vector<int32_t> words{launch.in_double, int32_t(launch.formula.outputs), with_terms};
-    static_assert(offsetof(cpu::JoinedKind, steps) == 3 * sizeof(int32_t));
+    int32_t with_terms = 0, uniform = 0, converted_sources = 0, converted_outputs = 0;
+    for (int slot = 0; slot < launch.formula.slots.count(); ++slot) {
+      if (!(launch.steps->reads >> slot & 1)) continue;
+      const View& view = launch.sources[slot];
+      with_terms |= (slot < launch.formula.slots.parameters && is_broadcast(view)) << slot;
+      uniform |= view.is_uniform() << slot;
+      converted_sources |= is_converted(view) << slot;
+    }
+    for (int output = 0; output < launch.formula.slots.outputs(); ++output) {
+      const Output& out = launch.outputs[output];
+      converted_outputs |= (launch.formula.wants(output) && out.sum == Sum::kNone && is_converted(out.view))
+                           << output;
+    }
+    std::vector<int32_t> words{launch.in_double,  int32_t(launch.formula.outputs),
+                               with_terms,        uniform,
+                               converted_sources, converted_outputs};
+    static_assert(offsetof(cpu::JoinedKind, steps) == 6 * sizeof(int32_t));
     words.insert(words.end(), reinterpret_cast<const int32_t*>(launch.steps),
                  reinterpret_cast<const int32_t*>(launch.steps->end()));
     return words;

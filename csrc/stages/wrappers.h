@@ -83,9 +83,11 @@ struct impossible_unless : Stage</*inputs=*/2, /*outputs=*/1> {
   }
 };
 
-// Masks for the density and for the tails, and which tail from where.
+// Masks for the density and for the tails, which tail, and the point at which to take either.
+//
+// With one point for both, a compiler finds the terms that they have in common.
 struct censoring : Stage</*inputs=*/4, /*outputs=*/5> {
-  enum Output { kSeen, kHidden, kSide, kBound, kWidth };
+  enum Output { kSeen, kHidden, kSide, kPoint, kWidth };
   static constexpr const char* kName = "censoring";
   static constexpr bool kTakesMemo = true;
 
@@ -106,9 +108,9 @@ struct censoring : Stage</*inputs=*/4, /*outputs=*/5> {
     if (formula.wants(Output::kHidden)) {
       hidden = select(is_hidden, kept, 0);
     }
-    V bound{};
-    if (formula.wants(Output::kBound)) {
-      bound = select(is_low, lower.value, upper.value);
+    V point{};
+    if (formula.wants(Output::kPoint)) {
+      point = select(kept == 0, 1, select(is_low, lower.value, at_most(y, upper.value)));
     }
     V side{};
     if (formula.wants(Output::kSide)) {
@@ -118,7 +120,7 @@ struct censoring : Stage</*inputs=*/4, /*outputs=*/5> {
     if (formula.wants(Output::kWidth)) {
       width = upper.value - lower.value;
     }
-    return {seen, hidden, side, bound, width};
+    return {seen, hidden, side, point, width};
   }
 };
 

@@ -149,9 +149,9 @@ class Censored(Wrapper):
 
     def loss(self, build: Builder, inputs: Sequence[Register], mask: Register | None) -> Terms:
         parameters, bounds, y = self._split(inputs)
-        seen, hidden, side, bound, width = build.stages(wrappers.censoring, *bounds, build.kept(mask), y)
-        density_loss, (*of_density, density_slope) = self.base.loss(build, [*parameters, y], seen)
-        tail_loss, (*of_tail, tail_slope) = self.base.tail(build, [*parameters, bound], side, hidden)
+        seen, hidden, side, point, width = build.stages(wrappers.censoring, *bounds, build.kept(mask), y)
+        density_loss, (*of_density, density_slope) = self.base.loss(build, [*parameters, point], seen)
+        tail_loss, (*of_tail, tail_slope) = self.base.tail(build, [*parameters, point], side, hidden)
         loss, (share, *_) = build.family("censored", [density_loss, tail_loss, width, y], mask)
         pairs = zip(of_density, of_tail, strict=True)
         gradients = [build.stage(chain_rule.both_chained, share, *pair) for pair in pairs]

@@ -2,7 +2,7 @@
 
 import math
 
-from fusednll.formulas import Parameter, Value, fma, rarely, select
+from fusednll.formulas import Parameter, Value, at_most, fma, rarely, select
 from fusednll.formulas.mathematics.ranges import out_of_range, overflows, xmul
 from fusednll.formulas.mathematics.wide import narrow, wide
 from fusednll.formulas.stages import stage
@@ -40,14 +40,17 @@ def impossible_unless(asked: Value, base_loss: Value) -> Value:
     return select(asked == 0, math.inf, base_loss)
 
 
-@stage("seen", "hidden", "side", "bound", "width")
+@stage("seen", "hidden", "side", "point", "width")
 def censoring(lower: Parameter, upper: Parameter, kept: Value, y: Value) -> tuple[Value, ...]:
-    """Masks for the density and for the tails, and which tail from where."""
+    """Masks for the density and for the tails, which tail, and the point at which to take either.
+
+    With one point for both, a compiler finds the terms that they have in common.
+    """
     is_low = y <= lower.value
     is_hidden = is_low | (y >= upper.value)
     seen, hidden = select(is_hidden, 0, kept), select(is_hidden, kept, 0)
-    bound = select(is_low, lower.value, upper.value)
-    return seen, hidden, select(is_low, -1, 1), bound, upper.value - lower.value
+    point = select(kept == 0, 1, select(is_low, lower.value, at_most(y, upper.value)))
+    return seen, hidden, select(is_low, -1, 1), point, upper.value - lower.value
 
 
 @stage("lower_gradient", "upper_gradient")
