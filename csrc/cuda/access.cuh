@@ -119,7 +119,7 @@ struct Columns {
   template <class Access>
   __device__ __forceinline__ char* address(Arguments<Index> arguments, Access access, char* row_start,
                                            int element) const {
-    if (starts_rows(access)) return row_start + (of(element) - first) * access.spacing * access.size;
+    if (starts_rows(access)) return row_start + (of(element) - first) * Index(access.spacing) * access.size;
     const Index constant = element % piece + (has_constant_stride ? to_piece(element) : 0);
     return arguments.address(access, row_start, first + (has_constant_stride ? 0 : to_piece(element)),
                              constant);
