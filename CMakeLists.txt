@@ -14,7 +14,7 @@ include_directories(${CMAKE_CURRENT_SOURCE_DIR}/csrc)
 # Contracting a * b + c differently in two kernels would make one pass and two passes differ in their last bits.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off;-Wall;-Wno-psabi>")
 # With fast maths from CXXFLAGS, importing the module would flush the whole process's subnormals to zero.
-add_link_options(-fno-fast-math)
+add_link_options(-fno-fast-math -fno-unsafe-math-optimizations)
 
 # What turns a problem into GPU launches. It needs no Python, so a build step can use it too.
 add_library(gpu_launches OBJECT

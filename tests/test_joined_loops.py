@@ -146,7 +146,7 @@ def test_without_a_working_compiler_the_steps_stay_apart(loads, environment, nam
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors have packs of one width")
 def test_options_in_cxx_change_neither_width_nor_rounding(loads, environment, cpu_kernel):
-    environment(CXX="c++ -march=native -ffast-math")
+    environment(CXX="c++ -march=native -ffast-math -funsafe-math-optimizations")
     tensors, loss = BY_NAME["affine"].inputs(SHAPE), BY_NAME["affine"].loss(reduction="none")
     assert_joining_keeps_the_bits(loads, lambda: loss_and_gradients(loss, *tensors))
     assert torch.tensor(1e-40) * 1 > 0  # Loading a library of fast maths would flush it to zero.

@@ -15,7 +15,7 @@ from fusednll.backends import disk_cache
 
 _BUILT = Path(__file__).with_name("built")  # The build copies the headers here, and each set's own options.
 # Loops must round alike, whatever options CXX brings, or one pass and two would differ in their last bits.
-_ROUNDING = ("-fno-fast-math", "-ffp-contract=off")
+_ROUNDING = ("-fno-fast-math", "-fno-unsafe-math-optimizations", "-ffp-contract=off")
 _OPTIONS = ("-std=c++17", "-O2", *_ROUNDING, "-fno-exceptions", "-fvisibility=hidden", "-w")
 _COMPILERS = ("c++", "g++", "clang++")
 
