@@ -200,6 +200,13 @@ def test_what_fills_a_batch_raises_no_error(layout):
     assert_same_bits(loss_and_gradients(loss, *spoilt), loss_and_gradients(loss, logits, std))
 
 
+def profiles_with_one_extreme_row(shape, dim):
+    """Only its slab is summed a second time."""
+    loss, head, *others = profiles(shape, dim)
+    head[1, :, 11] -= 200
+    return loss, head, *others
+
+
 LARGE = [
     (cells, (70, 2500), -1),
     (mixture, (20000, 5), -1),
@@ -208,6 +215,7 @@ LARGE = [
     (classes, (2, 5, 9000), 1),
     (classes, (9, 700, 49), 1),  # Two threads take whole slabs, and five share each.
     (profiles, (1, 6860, 35), 1),
+    (profiles_with_one_extreme_row, (2, 6860, 35), 1),
 ]
 
 

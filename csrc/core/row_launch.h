@@ -75,6 +75,8 @@ struct WholeRows {
   int phase_count;
   RowPhase phases[kMaxStatistics + 2];
   RowAction actions[kMaxActions];
+  // All that the second sweep needs of the first is this register, which is usually 0. Or kNoRegister.
+  int guessed;
 
   int action_count() const { return phases[phase_count - 1].end; }
 };

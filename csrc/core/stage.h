@@ -26,9 +26,10 @@ struct Stage {
   static constexpr int kInputs = kInputCount, kOutputs = kOutputCount;
   // Its one output is 0 except at one position of a row: at the start, or where this input says.
   static constexpr int kOnlyAt = kAnywhere;
-  static constexpr int kAddedTo = -1;  // Or it is this input, plus such a term.
-  static constexpr bool kTakesMemo =
-      false;                              // `apply` may be given one for its first input, as a last argument.
+  static constexpr int kAddedTo = -1;            // Or it is this input, plus such a term.
+  static constexpr bool kIsUsuallyZero = false;  // Its one output is, so a sweep may go ahead without it.
+  // `apply` may be given one for its first input, as a last argument.
+  static constexpr bool kTakesMemo = false;
   static constexpr bool kDropIn = false;  // So an input may have a link.
 };
 

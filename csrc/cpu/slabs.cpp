@@ -89,12 +89,17 @@ class SlabWorker {
   }
 
   void run(int64_t slab) {
-    first_row_ = slab * width_, first_element_ = slab * elements_;
+    first_row_ = slab * width_, first_element_ = slab * elements_, sweeps_ = 0;
+    const bool guesses = plan_.guessed != kNoRegister;
     for_each_bit(launch_.steps->reads, [&](int slot) { read_row_values(slot); });
     for (int number = 0; number < plan_.phase_count; ++number) {
       const RowPhase& phase = plan_.phases[number];
       for (int i = phase.begin; i < phase.sweep_begin; ++i) run_on_row_values(plan_.actions[i], states_[i]);
-      if (phase.sweep_begin < phase.end) sweep(phase, /*is_reversed=*/number % 2);
+      if (guesses && number == 0) {
+        sweep_with_guess();
+      } else if (phase.sweep_begin < phase.end && !(guesses && number == 1 && is_guess_right())) {
+        sweep(phase);
+      }
       crew_.wait();
       for_each_sum(phase, [&](int i, auto sums) { add_segments(i, sums); });
     }
@@ -174,8 +179,22 @@ class SlabWorker {
     spread(action.result);
   }
 
+  // The first sweep takes the second along with a guess, which spares a pass over memory.
+  void sweep_with_guess() {
+    std::fill_n(buffers_[plan_.guessed], width_, 0.0f);
+    spread(plan_.guessed);
+    RowPhase both = plan_.phases[0];
+    both.end = plan_.phases[1].end, both.sources |= plan_.phases[1].sources;
+    sweep(both);
+  }
+
+  bool is_guess_right() const {
+    return std::count(buffers_[plan_.guessed], buffers_[plan_.guessed] + width_, 0.0f) == width_;
+  }
+
   // Every other sweep starts with the segments that are still in the cache.
-  void sweep(const RowPhase& phase, bool is_reversed) {
+  void sweep(const RowPhase& phase) {
+    const bool is_reversed = sweeps_++ % 2;
     const int64_t between_flushes = kTermsInLane * ((width_ - 1) / kTile + 1) * kTile;
     const bool has_steps = std::any_of(plan_.actions + phase.sweep_begin, plan_.actions + phase.end,
                                        [](const RowAction& action) { return action.kind == Kind::kStep; });
@@ -218,6 +237,7 @@ class SlabWorker {
     };
     for (int i = phase.sweep_begin; i < phase.end; ++i) {
       const RowAction& action = plan_.actions[i];
+      if (plan_.guessed != kNoRegister && i == plan_.phases[1].begin) continue;  // It gives what is guessed.
       if (action.kind == Kind::kStep)
         note(states_[i].call.run(find, count, ahead_.share_among(packs_in<float>(count))));
       if (action.kind == Kind::kCopy) copy_stream<float>(find(action.source), find(action.result), count);
@@ -284,6 +304,7 @@ class SlabWorker {
   const int64_t elements_, begin_, end_;  // Of a slab, and this thread's share of them.
   PrefetchList ahead_;
   int64_t first_row_, first_element_;
+  int sweeps_;  // Of the present slab, so far.
   int32_t error_ = 0;
   float* buffers_[kMaxRowRegisters];
   Stream

@@ -24,6 +24,7 @@ class Planner {
       if (launch.formula.wants(output)) add_output(output);
     }
     put_in_order();
+    rows.guessed = rows.segments && rows.phase_count > 1 ? find_guessed(rows.phases[1]) : kNoRegister;
     RowRegister& position = registers_[launch.formula.slots.position()];
     if (!position.is_swept) position.storage = Storage::kUnused;  // A pick knows its own.
     assign_tiles();
@@ -172,6 +173,27 @@ class Planner {
       rows_.phases[phase] = {placed, place(phase, false), place(phase, true)};
       find_operands(rows_.phases[phase]);
     }
+  }
+
+  // A wrong guess must leave no trace, so the sweep may neither write an output nor check a domain.
+  int find_guessed(const RowPhase& phase) const {
+    if (phase.sweep_begin != phase.begin + 1 || phase.outputs) return kNoRegister;
+    const Step* stage = stage_of(rows_.actions[phase.begin]);
+    bool may_guess = false;
+    if (stage) Stages::visit(stage->formula.family, [&](auto each) { may_guess = each.kIsUsuallyZero; });
+    for (int i = phase.sweep_begin; may_guess && i < phase.end; ++i) {
+      may_guess = rows_.actions[i].reduces() || stage_of(rows_.actions[i]);
+      for_each_source(rows_.actions[i], [&](int source) {
+        may_guess &= ready_[source] == 0 || registers_[source].varies_along || source == stage->results[0];
+      });
+    }
+    return may_guess ? stage->results[0] : kNoRegister;
+  }
+
+  // Null if it is another kind of action.
+  const Step* stage_of(const RowAction& action) const {
+    const bool is_stage = action.kind == Kind::kStep && steps_.steps[action.number].kind == StepKind::kStage;
+    return is_stage ? &steps_.steps[action.number] : nullptr;
   }
 
   void find_operands(RowPhase& phase) const {

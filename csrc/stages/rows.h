@@ -208,6 +208,7 @@ struct class_gradient : Stage</*inputs=*/5, /*outputs=*/1> {
 // 0, or the largest rate's logarithm where the total of the rates as they are may be out of range.
 struct rate_shift : Stage</*inputs=*/1, /*outputs=*/1> {
   static constexpr const char* kName = "rate_shift";
+  static constexpr bool kIsUsuallyZero = true;
   static constexpr bool kTakesMemo = true;
 
   template <class V, class Detours>

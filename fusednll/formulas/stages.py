@@ -17,6 +17,7 @@ class Stage:
     outputs: tuple[str, ...]
     only_at: str | Literal[0] | None  # The output is 0 except where the position is this input, or is 0.
     added_to: str | None  # Or it is this input, plus such a term.
+    is_usually_zero: bool
 
     def trace(self) -> list[Expression]:
         """Each output, as an expression."""
@@ -36,13 +37,18 @@ STAGES: dict[str, Stage] = {}
 
 
 def stage(
-    *outputs: str, only_at: str | Literal[0] | None = None, added_to: str | None = None
+    *outputs: str,
+    only_at: str | Literal[0] | None = None,
+    added_to: str | None = None,
+    is_usually_zero: bool = False,
 ) -> Callable[[Callable[..., Real | tuple[Real, ...]]], Stage]:
     """Declares one with these outputs. An input is a `Value`, or a `Parameter` if it may have a link."""
 
     def declare(formula: Callable[..., Real | tuple[Real, ...]]) -> Stage:
         inputs = tuple(name for name, kind in _annotations(formula).items() if kind is not Constant)
-        STAGES[formula.__name__] = Stage(formula.__name__, formula, inputs, outputs, only_at, added_to)
+        STAGES[formula.__name__] = Stage(
+            formula.__name__, formula, inputs, outputs, only_at, added_to, is_usually_zero
+        )
         return STAGES[formula.__name__]
 
     return declare

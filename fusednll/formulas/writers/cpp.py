@@ -117,6 +117,7 @@ def _stage(stage: Stage, outputs: list[Expression]) -> list[str]:
             if stage.added_to
             else []
         ),
+        *(["static constexpr bool kIsUsuallyZero = true;"] if stage.is_usually_zero else []),
         *(["static constexpr bool kTakesMemo = true;"] if memo else []),
         "",
         "template <class V, class Detours>",

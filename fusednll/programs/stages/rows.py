@@ -103,7 +103,7 @@ def _value_of(rate: Parameter) -> Value:
     return ordinary_rate(rate.raw, rate.value, rate.slope, rate.link).value
 
 
-@stage("shift")
+@stage("shift", is_usually_zero=True)
 def rate_shift(peak: Parameter) -> Value:
     """0, or the largest rate's logarithm where the total of the rates as they are may be out of range."""
     largest = _value_of(peak)
