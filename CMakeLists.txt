@@ -109,7 +109,7 @@ endfunction()
 # The baseline comes first, so that the linker keeps its copy of any inline function that they share.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # Each set rules out the next. Else a user's -march would widen the packs of some loops and not of their callers.
-  add_cpu_kernel(baseline -mno-avx -O1)  # The last resort is built quickly.
+  add_cpu_kernel(baseline -mno-avx)
   # With its usual tuning GCC 12 copies a pack in 16-byte pieces, and the next whole load waits for them.
   add_cpu_kernel(avx2 -mavx2 -mfma -mf16c -mbmi2 -mno-avx512f -mtune=skylake-avx512)
   add_cpu_kernel(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mbmi2 -mprefer-vector-width=512)

@@ -62,9 +62,10 @@ def test_rows_so_long_that_they_take_passes(loads, case):
         ("censored", torch.bfloat16, {"dim": -1, "reduction": "sum"}),
         ("censored_affine", torch.float64, {"weight": torch.arange(301.0) % 3}),
         ("hurdle", torch.float16, {"ignore_nan": True, "constant": "drop"}),
+        ("hurdle", torch.float64, {"ignore_nan": True}),
     ],
 )
-def test_shared_parameters_dtypes_and_options(loads, name, dtype, options):
+def test_shared_parameters_dtypes_and_options(loads, cpu_kernel, name, dtype, options):
     first, second, third, *others = BY_NAME[name].inputs(SHAPE, dtype=dtype)
     tensors, loss = (first[:, :1], second[0], third[0, 0], *others), BY_NAME[name].loss(**options)
     assert_joining_keeps_the_bits(loads, lambda: loss_and_gradients(loss, *tensors))

@@ -75,8 +75,9 @@ struct WholeRows {
   int phase_count;
   RowPhase phases[kMaxStatistics + 2];
   RowAction actions[kMaxActions];
-  // All that the second sweep needs of the first is this register, which is usually 0. Or kNoRegister.
-  int guessed;
+  // If all that the second sweep needs of the first is one result that is usually 0: the action that gives
+  // it, which lies between the two, and its register. Or -1.
+  int assumed_action, assumed_register;
 
   int action_count() const { return phases[phase_count - 1].end; }
 };

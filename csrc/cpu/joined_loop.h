@@ -33,7 +33,8 @@ struct NoteDetours {
   FUSEDNLL_INLINE bool missed_one() const { return false; }
 };
 
-// Whether several inner families take that register as an input, as a density and its tail do.
+// Whether several inner families take that register as an input, as a density and its tail do. The outermost,
+// and the step that looks for a NaN target, have no terms in common with them.
 constexpr bool is_common_input(const Steps& steps, int source) {
   int times = 0;
   for (const Step& step : steps) {
@@ -68,23 +69,27 @@ class JoinedStep {
     Formula formula{kFormula};
     for_each_constant<kMaxOptions>([&](int i) FUSEDNLL_INLINE_LAMBDA { formula.options[i] = options_[i]; });
     for_each_constant<kParameters>([&](int i) FUSEDNLL_INLINE_LAMBDA { formula.floors[i] = floors_[i]; });
-    Mask needs_care{};
-    NoteDetours<V> detours{needs_care};
     if constexpr (kStep.kind == StepKind::kFamily) {
-      run_family(pack, first, formula, detours);
+      pack.missed.take(run_family(pack, first, formula));
     } else {
-      V inputs[Code::kInputs];
-      read<Code::kInputs>(pack, inputs);
-      write<Code::kOutputs>(Code::apply(inputs, formula, detours).output, pack);
+      pack.missed.take(run_stage(pack, formula));
     }
-    pack.missed.take(needs_care);
   }
 
  private:
+  // These two return the elements that need careful steps.
+  static FUSEDNLL_INLINE Mask run_stage(PackState<V>& pack, const Formula& formula) {
+    Mask needs_care{};
+    NoteDetours<V> detours{needs_care};
+    V inputs[Code::kInputs];
+    read<Code::kInputs>(pack, inputs);
+    write<Code::kOutputs>(Code::apply(inputs, formula, detours).output, pack);
+    return needs_care;
+  }
+
   // The mask is applied around the family, and leaves common inputs as they are. The compiler then takes what
   // the families make of those only once: links, and most of a density and its tail.
-  FUSEDNLL_INLINE void run_family(PackState<V>& pack, int64_t first, Formula formula,
-                                  NoteDetours<V> detours) const {
+  FUSEDNLL_INLINE Mask run_family(PackState<V>& pack, int64_t first, Formula formula) const {
     constexpr Slots kSlots{kParameters};
     V inputs[kSlots.count()], outputs[kSlots.outputs()];
     read<kSlots.count()>(pack, inputs);
@@ -100,13 +105,14 @@ class JoinedStep {
         memos.of_parameter[i] = {static_cast<T*>(terms_[i].values) + (first & terms_[i].wrap),
                                  terms_[i].known};
     });
+    Mask needs_care{};
     int32_t no_error = 0;  // Finding one takes a detour.
     evaluate_pack<Code>(
         formula, V(scale_), [&](int slot) FUSEDNLL_INLINE_LAMBDA { return inputs[slot]; },
         [&](int output, V value) FUSEDNLL_INLINE_LAMBDA { outputs[output] = select(asked, value, 0); },
-        no_error, memos, detours, /*upstream_may_be_zero=*/formula.has(kSlots.upstream()));
+        no_error, memos, NoteDetours<V>{needs_care}, /*upstream_may_be_zero=*/formula.has(kSlots.upstream()));
     write<kSlots.outputs()>(outputs, pack);
-    detours.needed = detours.needed & asked;
+    return needs_care & asked;
   }
 
   static constexpr bool has_terms(int parameter) {

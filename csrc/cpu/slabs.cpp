@@ -90,14 +90,14 @@ class SlabWorker {
 
   void run(int64_t slab) {
     first_row_ = slab * width_, first_element_ = slab * elements_, sweeps_ = 0;
-    const bool guesses = plan_.guessed != kNoRegister;
+    const bool assumes = plan_.assumed_action >= 0;
     for_each_bit(launch_.steps->reads, [&](int slot) { read_row_values(slot); });
     for (int number = 0; number < plan_.phase_count; ++number) {
       const RowPhase& phase = plan_.phases[number];
       for (int i = phase.begin; i < phase.sweep_begin; ++i) run_on_row_values(plan_.actions[i], states_[i]);
-      if (guesses && number == 0) {
-        sweep_with_guess();
-      } else if (phase.sweep_begin < phase.end && !(guesses && number == 1 && is_guess_right())) {
+      if (assumes && number == 0) {
+        sweep_assuming_zero();
+      } else if (phase.sweep_begin < phase.end && !(assumes && number == 1 && was_zero())) {
         sweep(phase);
       }
       crew_.wait();
@@ -179,17 +179,18 @@ class SlabWorker {
     spread(action.result);
   }
 
-  // The first sweep takes the second along with a guess, which spares a pass over memory.
-  void sweep_with_guess() {
-    std::fill_n(buffers_[plan_.guessed], width_, 0.0f);
-    spread(plan_.guessed);
+  // The first sweep takes the second along, which spares a pass over memory.
+  void sweep_assuming_zero() {
+    std::fill_n(buffers_[plan_.assumed_register], width_, 0.0f);
+    spread(plan_.assumed_register);
     RowPhase both = plan_.phases[0];
     both.end = plan_.phases[1].end, both.sources |= plan_.phases[1].sources;
     sweep(both);
   }
 
-  bool is_guess_right() const {
-    return std::count(buffers_[plan_.guessed], buffers_[plan_.guessed] + width_, 0.0f) == width_;
+  bool was_zero() const {
+    return std::count(buffers_[plan_.assumed_register], buffers_[plan_.assumed_register] + width_, 0.0f) ==
+           width_;
   }
 
   // Every other sweep starts with the segments that are still in the cache.
@@ -237,7 +238,7 @@ class SlabWorker {
     };
     for (int i = phase.sweep_begin; i < phase.end; ++i) {
       const RowAction& action = plan_.actions[i];
-      if (plan_.guessed != kNoRegister && i == plan_.phases[1].begin) continue;  // It gives what is guessed.
+      if (i == plan_.assumed_action) continue;
       if (action.kind == Kind::kStep)
         note(states_[i].call.run(find, count, ahead_.share_among(packs_in<float>(count))));
       if (action.kind == Kind::kCopy) copy_stream<float>(find(action.source), find(action.result), count);

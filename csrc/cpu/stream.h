@@ -40,7 +40,8 @@ struct Stream {
 
   FUSEDNLL_INLINE bool is_uniform() const { return kind == Kind::kUniform; }
 
-  // Null if the loops cannot convert the dtype.
+  // Null if the loops cannot convert the dtype. python/joined_loops.h counts on those that they can being
+  // narrower than 4 bytes.
   template <class T>
   static FUSEDNLL_INLINE Stream of_dtype(void* data, DType dtype) {
     if constexpr (sizeof(T) == 8) return dtype == DType::kFloat64 ? of(data) : Stream{};

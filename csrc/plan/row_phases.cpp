@@ -24,7 +24,8 @@ class Planner {
       if (launch.formula.wants(output)) add_output(output);
     }
     put_in_order();
-    rows.guessed = rows.segments && rows.phase_count > 1 ? find_guessed(rows.phases[1]) : kNoRegister;
+    rows.assumed_action = rows.assumed_register = -1;
+    if (rows.segments && rows.phase_count > 1) find_assumption(rows.phases[1]);
     RowRegister& position = registers_[launch.formula.slots.position()];
     if (!position.is_swept) position.storage = Storage::kUnused;  // A pick knows its own.
     assign_tiles();
@@ -175,19 +176,19 @@ class Planner {
     }
   }
 
-  // A wrong guess must leave no trace, so the sweep may neither write an output nor check a domain.
-  int find_guessed(const RowPhase& phase) const {
-    if (phase.sweep_begin != phase.begin + 1 || phase.outputs) return kNoRegister;
-    const Step* stage = stage_of(rows_.actions[phase.begin]);
-    bool may_guess = false;
-    if (stage) Stages::visit(stage->formula.family, [&](auto each) { may_guess = each.kIsUsuallyZero; });
-    for (int i = phase.sweep_begin; may_guess && i < phase.end; ++i) {
-      may_guess = rows_.actions[i].reduces() || stage_of(rows_.actions[i]);
+  // A wrong one must leave no trace, so the sweep may neither write an output nor check a domain.
+  void find_assumption(const RowPhase& second) {
+    if (second.sweep_begin != second.begin + 1 || second.outputs) return;
+    const Step* stage = stage_of(rows_.actions[second.begin]);
+    bool holds = false;
+    if (stage) Stages::visit(stage->formula.family, [&](auto each) { holds = each.kIsUsuallyZero; });
+    for (int i = second.sweep_begin; holds && i < second.end; ++i) {
+      holds = rows_.actions[i].reduces() || stage_of(rows_.actions[i]);
       for_each_source(rows_.actions[i], [&](int source) {
-        may_guess &= ready_[source] == 0 || registers_[source].varies_along || source == stage->results[0];
+        holds &= ready_[source] == 0 || registers_[source].varies_along || source == stage->results[0];
       });
     }
-    return may_guess ? stage->results[0] : kNoRegister;
+    if (holds) rows_.assumed_action = second.begin, rows_.assumed_register = stage->results[0];
   }
 
   // Null if it is another kind of action.

@@ -17,7 +17,7 @@ class Stage:
     outputs: tuple[str, ...]
     only_at: str | Literal[0] | None  # The output is 0 except where the position is this input, or is 0.
     added_to: str | None  # Or it is this input, plus such a term.
-    is_usually_zero: bool
+    is_usually_zero: bool  # So a sweep along the rows may assume it, and be redone if it is not.
 
     def trace(self) -> list[Expression]:
         """Each output, as an expression."""
