@@ -121,6 +121,7 @@ class KernelKind:
     walk: str
     pack: int
     piece: int
+    threads: int
     row_threads: int
     holds_row: int
     across: int

@@ -37,6 +37,17 @@ class TorchOperations(torch.profiler.profile):
         return {name for name in names if not any(word in name for word in harmless)}
 
 
+@pytest.mark.parametrize(
+    ("shape", "threads"), [((256, 16_000), 128), ((256, 16_384), 256), ((132, 50_257), 512)], ids=str
+)
+def test_longer_rows_get_wider_blocks(shape, threads):
+    kernels, logits = UnrunKernels(), torch.zeros(shape, dtype=torch.bfloat16)
+    with standing_in_for_the_gpu(kernels):
+        fn.nll(fn.Categorical(logits=logits), torch.zeros(shape[0], dtype=torch.long))
+    (kind,) = kernels.kinds
+    assert (kind.walk, kind.threads, kind.row_threads) == ("whole rows", threads, threads)
+
+
 @pytest.mark.parametrize(("masked", "one_pass_from"), [(False, 1), (True, 1), (True, 2**62)], ids=str)
 @pytest.mark.parametrize(
     ("std", "dim"),

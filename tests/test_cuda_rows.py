@@ -88,6 +88,18 @@ def test_rows_of_any_length_along_any_dimension(cuda, shape, along, dtype):
     assert_matches_reference(categorical(along, reduction="none" if shape[0] % 2 else "mean"), logits, y)
 
 
+def test_long_rows_of_classes_in_blocks_of_512_threads_and_their_recheck(cuda):
+    inputs = real(cuda, 133, 16_387) * 3 - 200, torch.randint(16_387, (133,), device=cuda.device)
+    loss, upstream = categorical(-1), 0.5
+    with cuda.passes(1):
+        found = loss_and_gradients(loss, *inputs, upstream=upstream)
+    assert_near(found, on_reference(loss, *inputs, upstream=upstream))
+
+
+def test_long_profiles_in_blocks_of_256_threads(cuda):
+    assert_matches_reference(profile(-1, fn.Softplus), real(cuda, 129, 8203), counts(cuda, 129, 8203))
+
+
 @pytest.mark.parametrize(
     ("shape", "exposure_shape", "along", "dim"),
     [

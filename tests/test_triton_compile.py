@@ -139,6 +139,7 @@ LAYOUTS = {
     "held rows": (partial(program, "categorical", (5, 1000)), 4, 4),
     # It takes 8 at a time, in each of three passes.
     "swept rows": (partial(program, "categorical", (3, 2200)), 6, 2),
+    "a wide block": (partial(program, "categorical", (132, 16_384)), 6, 2),
     "rows across": (partial(program, "mixture", (11, 40), -2), 0, 0),
 }
 SIMULATED = {
@@ -167,9 +168,7 @@ def launched_kinds(make_loss):
 
     class Recorder(TiledKernels):
         def load(self, kinds):
-            return [
-                lambda *_, kind=kind: launched.append(describe_kind(kind, self.threads)) for kind in kinds
-            ]
+            return [lambda *_, kind=kind: launched.append(describe_kind(kind)) for kind in kinds]
 
     with standing_in_for_the_gpu(Recorder(torch.device("cpu"), None)) as backend:
         backend.one_pass_from = 0

@@ -77,6 +77,7 @@ def check(case, shape, dim, dtype=torch.float32):
         ("softmax", (5, 12, 3), -2, "held"),
         ("categorical", (3, 2100), -1, "swept"),
         ("softmax", (2, 1031), -1, "swept"),
+        pytest.param("categorical", (128, 8192), -1, "swept", marks=pytest.mark.slow),  # By 256 threads.
         ("mixture", (2, 3, 75), -2, "held across"),
         ("softmax", (37, 20), -2, "held across"),
         ("categorical", (300, 19), -2, "swept across"),

@@ -80,7 +80,7 @@ class Block {
       for_each_sum<K>([&](int output, auto access) {
         if FUSEDNLL_KNOWN (access.sum == Sum::kPerRow) {
           const Fold fold = K::fold(output);
-          const double sum = fold_group(fold, tallies_[output][0].value(fold), width());
+          const double sum = fold_group<kThreads>(fold, tallies_[output][0].value(fold), width());
           tallies_[output][0] = {};
           if (lane_ == 0 && row < row_end_)
             summed<K>(arguments_, output, access).emit(column_block_, row, sum);

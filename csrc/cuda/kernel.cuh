@@ -10,7 +10,7 @@ namespace fusednll::cuda {
 // Whether forward has already written this thread block's gradients, because it guessed the upstream
 // gradient.
 template <class Index, class Access>
-__device__ __forceinline__ bool was_guessed(Arguments<Index> arguments, Access upstream_values) {
+__device__ __forceinline__ bool was_guessed(Arguments<Index> arguments, Access upstream_values, int threads) {
   const double guess = arguments.template number<double>(gpu::kGuess);
   if (guess != guess && blockIdx.x > 0) return false;
   const auto read = [&](Index index) {
@@ -26,8 +26,7 @@ __device__ __forceinline__ bool was_guessed(Arguments<Index> arguments, Access u
     const Index all = arguments[gpu::kUpstreams], end = own > 0 && begin + own < all ? begin + own : all;
     bool differs = false;
     FUSEDNLL_KEEP_LOOP
-    for (Index index = begin + threadIdx.x; index < end; index += kThreads)
-      differs |= read(index) != upstream;
+    for (Index index = begin + threadIdx.x; index < end; index += threads) differs |= read(index) != upstream;
     if (__syncthreads_or(differs)) upstream = NAN;
   }
   if (blockIdx.x == 0 && threadIdx.x == 0 && arguments.words[gpu::kSeen]) {
@@ -51,7 +50,7 @@ __device__ __forceinline__ void run_kernel(const uint64_t* words) {
   const auto upstream_values = K::upstream_values();
   if FUSEDNLL_KNOWN (upstream_values.data == 0) {
     run_block<K>(arguments, blockIdx.x);
-  } else if (!was_guessed(arguments, upstream_values)) {
+  } else if (!was_guessed(arguments, upstream_values, K::threads)) {
     // A recheck usually has nothing to do, so it starts few thread blocks, which each stand for several.
     const uint32_t each = arguments[gpu::kBlocksEach],
                    all = arguments[gpu::kRowBlocks] * arguments[gpu::kColumnBlocks];
@@ -67,7 +66,7 @@ __device__ __forceinline__ void run_kernel(const uint64_t* words) {
 // Defines the kernel `name`, which fusednll::cuda::name_kind describes.
 #define FUSEDNLL_KERNEL(name)                                                                           \
   using name##_kernel = fusednll::cuda::Specialised<fusednll::cuda::name##_kind>;                       \
-  extern "C" __global__ void __launch_bounds__(fusednll::gpu::kThreads, name##_kernel::kResidentBlocks) \
+  extern "C" __global__ void __launch_bounds__(name##_kernel::kThreads, name##_kernel::kResidentBlocks) \
       name(const __grid_constant__ name##_kernel::Parameters arguments) {                               \
     fusednll::cuda::run_kernel<name##_kernel>(arguments.words);                                         \
   }

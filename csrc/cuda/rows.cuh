@@ -40,7 +40,7 @@ class RowBlock {
   }
 
  private:
-  static __device__ __forceinline__ int height() { return kThreads / K::row_threads; }
+  static __device__ __forceinline__ int height() { return K::threads / K::row_threads; }
   static __device__ __forceinline__ int lane() {
     return K::across ? threadIdx.x / height() : threadIdx.x % K::row_threads;
   }
@@ -118,7 +118,7 @@ class RowBlock {
 
   template <class V>
   static __device__ __forceinline__ V fold_row(int output, V share) {
-    return fold_for_all(K::fold(output), share, K::row_threads, K::across ? height() : 1);
+    return fold_for_all<K::kThreads>(K::fold(output), share, K::row_threads, K::across ? height() : 1);
   }
 
   const Arguments<Index> arguments_;

@@ -110,7 +110,7 @@ struct Specialised {
   using Index = std::conditional_t<kKind.wide_indices != 0, uint64_t, uint32_t>;
   static constexpr int kPack = kKind.pack, pack = kPack, piece = kKind.piece, walk = kKind.walk;
   static constexpr int row_threads = kKind.row_threads, holds_row = kKind.holds_row, across = kKind.across;
-  static constexpr int runs = kKind.runs;
+  static constexpr int kThreads = kKind.threads, threads = kThreads, runs = kKind.runs;
   static constexpr bool counts_mask = kKind.counts_mask();
   static constexpr int kSlots = kKind.formula.slots.count(), kOutputs = kKind.formula.slots.outputs();
   static constexpr int kRegisters = Described::kRegisters;
@@ -119,7 +119,8 @@ struct Specialised {
   // ptxas spills to fit more, and told 1 it takes so many that too few loads are in flight.
   static constexpr int kBurdens = (kKind.in_double != 0) + (walk == gpu::kDownColumns);
   static constexpr bool kIsBurdened = kBurdens > 0 || kKind.formula.slots.parameters > 2;
-  static constexpr int kResidentBlocks = kBurdens == 2                          ? 2
+  static constexpr int kResidentBlocks = kThreads > gpu::kThreads               ? gpu::kMostThreads / kThreads
+                                         : kBurdens == 2                        ? 2
                                          : kIsBurdened                          ? 3
                                          : walk == gpu::kFlat && piece == kPack ? 5
                                                                                 : 4;

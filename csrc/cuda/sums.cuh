@@ -52,7 +52,8 @@ __device__ __forceinline__ T fold_pack(Fold fold, const T (&pack)[N], Columns<In
 }
 
 // Over each group of `width` neighbouring threads, valid in the group's first thread.
-// `width` is a power of two, and the whole block must call this together.
+// `width` is a power of two, and the whole block of up to `kRoom` threads must call this together.
+template <int kRoom>
 __device__ __forceinline__ double fold_group(Fold fold, double value, int width) {
   FUSEDNLL_UNROLL
   for (int distance = 1; distance < kWarp; distance *= 2) {
@@ -61,14 +62,14 @@ __device__ __forceinline__ double fold_group(Fold fold, double value, int width)
   }
   if (width == kWarp) return value;
 
-  __shared__ double warp_sums[kThreads / kWarp];
+  __shared__ double warp_sums[kRoom / kWarp];
   const int warp = threadIdx.x / kWarp;
   __syncthreads();  // The last call may still be reading.
   if (threadIdx.x % kWarp == 0) warp_sums[warp] = value;
   __syncthreads();
   if ((threadIdx.x & (width - 1)) == 0) {
     FUSEDNLL_UNROLL
-    for (int other = 1; other < kThreads / kWarp; ++other) {
+    for (int other = 1; other < kRoom / kWarp; ++other) {
       if (other * kWarp < width) value = fold(value, warp_sums[warp + other]);
     }
   }
@@ -77,7 +78,7 @@ __device__ __forceinline__ double fold_group(Fold fold, double value, int width)
 
 // The same for groups of `count` threads that stand `apart` from each other, with the same bits in all of
 // them.
-template <class V>
+template <int kRoom, class V>
 __device__ __forceinline__ V fold_for_all(Fold fold, V value, int count, int apart) {
   const int span = count * apart;
   FUSEDNLL_UNROLL
@@ -87,14 +88,14 @@ __device__ __forceinline__ V fold_for_all(Fold fold, V value, int count, int apa
   }
   if (span <= kWarp || count == 1) return value;
 
-  __shared__ V cells[kThreads];
+  __shared__ V cells[kRoom];
   __syncthreads();  // The last call may still be reading.
   cells[threadIdx.x] = value;
   __syncthreads();
   const int step = apart < kWarp ? kWarp : apart, first = threadIdx.x & ~(span - step);
   value = cells[first];
   FUSEDNLL_UNROLL
-  for (int other = kWarp; other < kThreads; other += kWarp) {
+  for (int other = kWarp; other < kRoom; other += kWarp) {
     if (other % step == 0 && other < span) value = fold(value, cells[first + other]);
   }
   return value;
@@ -114,8 +115,10 @@ __device__ __forceinline__ bool arrives_last(uint32_t* ticket, uint32_t arrivals
 }
 
 // A summed output, to each of whose `results` values `parts` blocks contribute.
-template <class Index, class Access>
+template <class K, class Access>
 struct Summed {
+  using Index = typename K::Index;
+
   Arguments<Index> arguments;
   Access access;
   Fold fold;
@@ -131,10 +134,10 @@ struct Summed {
   // Adds up results [begin, end). Which block does so depends on timing, but the order of the terms does not.
   __device__ __forceinline__ void add_partials(Index begin, Index end) const {
     // Few results are each shared among several threads.
-    const uint32_t count = end - begin < kThreads ? end - begin : kThreads;
-    const int width_bits = __clz(count - 1) - __clz(kThreads - 1), width = 1 << width_bits;
+    const uint32_t count = end - begin < Index(K::threads) ? end - begin : K::threads;
+    const int width_bits = __clz(count - 1) - __clz(K::threads - 1), width = 1 << width_bits;
     FUSEDNLL_KEEP_LOOP
-    for (; begin < end; begin += kThreads) {
+    for (; begin < end; begin += K::threads) {
       const Index result = begin + (threadIdx.x >> width_bits), lane = threadIdx.x & (width - 1);
       double sum = fold.nothing();
       // A lone block may add thousands of parts, so it is the loads' latency that counts.
@@ -150,7 +153,7 @@ struct Summed {
         }
         for (const double term : terms) sum = fold(sum, term);
       }
-      sum = fold_group(fold, sum, width);
+      sum = fold_group<K::kThreads>(fold, sum, width);
       if (result < end && lane == 0) write(result, sum);
     }
   }
@@ -177,8 +180,7 @@ __device__ __forceinline__ void for_each_sum(Visitor visitor) {
 }
 
 template <class K, class Index, class Access>
-__device__ __forceinline__ Summed<Index, Access> summed(Arguments<Index> arguments, int output,
-                                                        Access access) {
+__device__ __forceinline__ Summed<K, Access> summed(Arguments<Index> arguments, int output, Access access) {
   const Sum sum = access.sum;
   const Index across = K::walk == gpu::kWholeRows ? 1 : arguments[gpu::kColumnBlocks],
               down = arguments[gpu::kRowBlocks];
@@ -192,7 +194,7 @@ template <class K, class Index, class Access, class T>
 __device__ __forceinline__ void emit_total(Arguments<Index> arguments, int output, Access access,
                                            uint32_t block, Tally<T> tally) {
   const Fold fold = K::fold(output);
-  const double sum = fold_group(fold, tally.value(fold), kThreads);
+  const double sum = fold_group<K::kThreads>(fold, tally.value(fold), K::threads);
   if (threadIdx.x == 0) summed<K>(arguments, output, access).emit(block, 0, sum);
 }
 

@@ -145,7 +145,8 @@ py::object GpuBackend::attach_workspace(Launch& launch, uintptr_t stream) {
 }
 
 void GpuBackend::start(const Kernel& kernel, Launch& launch, uintptr_t stream) const {
-  if (!kernel.launcher) return driver_->launch(kernel.function, launch.blocks, stream, launch.words);
+  if (!kernel.launcher)
+    return driver_->launch(kernel.function, launch.blocks, launch.kind.threads, stream, launch.words);
   py::tuple words(launch.kind.words);
   for (int i = 0; i < launch.kind.words; ++i) {
     PyTuple_SET_ITEM(words.ptr(), i, py::int_(static_cast<int64_t>(launch.words[i])).release().ptr());

@@ -141,6 +141,7 @@ void bind(py::module_& module) {
       .def_readonly("in_double", &KernelKind::in_double)
       .def_readonly("wide_indices", &KernelKind::wide_indices)
       .def_property_readonly("walk", [](const KernelKind& kind) { return name_of(Walk(kind.walk)); })
+      .def_readonly("threads", &KernelKind::threads)
       .def_readonly("pack", &KernelKind::pack)
       .def_readonly("piece", &KernelKind::piece)
       .def_readonly("row_threads", &KernelKind::row_threads)

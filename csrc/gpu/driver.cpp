@@ -40,9 +40,10 @@ Driver::Current::~Current() {
   if (pushed_) pushed_->pop_context_(&popped);
 }
 
-void Driver::launch(uintptr_t function, int64_t blocks, uintptr_t stream, uint64_t* words) const {
+void Driver::launch(uintptr_t function, int64_t blocks, int threads, uintptr_t stream,
+                    uint64_t* words) const {
   void* parameters[] = {words};
-  check(launch_(function, blocks, 1, 1, kThreads, 1, 1, /*shared bytes=*/0, stream, parameters, nullptr));
+  check(launch_(function, blocks, 1, 1, threads, 1, 1, /*shared bytes=*/0, stream, parameters, nullptr));
 }
 
 uint64_t Driver::capture(uintptr_t stream) const {

@@ -31,7 +31,7 @@ class Driver {
     const Driver* pushed_ = nullptr;
   };
 
-  void launch(uintptr_t function, int64_t blocks, uintptr_t stream, uint64_t* words) const;
+  void launch(uintptr_t function, int64_t blocks, int threads, uintptr_t stream, uint64_t* words) const;
 
   // The graph capture that the stream is in, or 0.
   uint64_t capture(uintptr_t stream) const;

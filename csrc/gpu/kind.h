@@ -11,7 +11,8 @@
 
 namespace fusednll::gpu {
 
-constexpr int kThreads = 128;  // In a CUDA block.
+// In a CUDA block. Only one that sweeps long rows has more than the first.
+constexpr int kThreads = 128, kMostThreads = 512;
 
 // The words that every kernel has. A floor for each parameter follows, and then the operands' words.
 enum Word : int {
@@ -79,6 +80,7 @@ struct KernelKind {
   int32_t in_double;
   int32_t wide_indices;  // 64 bits rather than 32.
   int32_t walk;
+  int32_t threads;  // In a block.
   // A thread takes a pack of elements in one step, in pieces of neighbours. A piece is the whole pack unless
   // a parameter's own runs are shorter. Then neighbouring threads take neighbouring pieces, which coalesces.
   int32_t pack, piece;

@@ -95,6 +95,7 @@ bool Launches::next(Launch& launch) {
   kind.formula.sources |= uint32_t(kind.formula.wants_gradients()) << slots.upstream();
   kind.in_double = problem_.in_double, kind.wide_indices = needs_wide_indices(problem_, outputs_);
   kind.walk = blocks.walk, kind.pack = pace_.pack, kind.piece = pace_.piece;
+  kind.threads = std::max<int64_t>(pace_.threads, 1 << blocks.width_bits);
   kind.row_threads = rows_ || blocks.run ? 1 << blocks.width_bits : 0;
   kind.holds_row = rows_ && rows_->are_held, kind.across = rows_ && rows_->are_across;
   kind.words = kFloors + slots.parameters;

@@ -20,10 +20,10 @@ bool lie_across(const Problem& problem) {
 
 // Long rows across would have left the cache by the next pass, and the ordinary launches read them wider.
 // Long rows of the other kind must be enough to keep the GPU busy.
-bool are_worth_a_block(const WholeRows& rows) {
+bool are_worth_a_block(const WholeRows& rows, int64_t widening) {
   const int64_t length = rows.matrix.columns;
   if (rows.are_across) return length <= 512;
-  return length <= 4096 || rows.matrix.rows >= std::min(length / 64, kBusyBlocks / 2);
+  return length <= 4096 || rows.matrix.rows >= std::min(length / 64, kBusyBlocks / 2 / widening);
 }
 
 int64_t widest_piece(const Problem& problem, const WholeRows& rows, int64_t piece) {
@@ -62,7 +62,6 @@ std::optional<WholeRows> whole_rows(const Problem& problem, Appetite appetite) {
   matrix.rows = count(problem, matrix.row_dims);
   const int64_t length = matrix.columns = count(problem, matrix.column_dims);
   rows.are_across = lie_across(problem);
-  if (!are_worth_a_block(rows)) return {};
 
   const int64_t most_held = appetite.row_pack / (problem.in_double ? 2 : 1),
                 pack = choose_pack(problem, appetite);
@@ -72,16 +71,22 @@ std::optional<WholeRows> whole_rows(const Problem& problem, Appetite appetite) {
     hold(threads, widest_piece(problem, rows, std::min(pack, most_held)), appetite.in_tiles, rows);
   } else {
     // The early passes mostly wait for memory, so a short program takes twice as much at once.
-    rows.pack = appetite.row_pack >= 16 ? std::min(2 * pack, most_held) : pack;
+    const bool is_short = appetite.row_pack >= 16;
+    rows.pack = is_short ? std::min(2 * pack, most_held) : pack;
     rows.piece =
         widest_piece(problem, rows, appetite.in_tiles ? std::min(rows.pack, length & -length) : rows.pack);
-    threads = std::min(power_of_two_below(length / rows.pack / 4), most_threads);
+    // In wider blocks fewer rows are under way at once, so the cache keeps longer ones. A long program has no
+    // registers for that.
+    const bool may_widen = is_short && !problem.in_double && !rows.are_across;
+    threads = std::min(power_of_two_below(length / rows.pack / 4),
+                       may_widen ? std::max<int64_t>(most_threads, kMostThreads) : most_threads);
   }
+  if (!are_worth_a_block(rows, divide_up(threads, appetite.threads))) return {};
 
   Blocks& blocks = rows.blocks;
   const int64_t wanted = wanted_blocks(matrix, {appetite.threads, appetite.steps, pack});
   blocks.width_bits = log2_up(threads);
-  blocks.block_rows = round_up(divide_up(matrix.rows, wanted), appetite.threads / threads);
+  blocks.block_rows = round_up(divide_up(matrix.rows, wanted), divide_up(appetite.threads, threads));
   blocks.row_blocks = divide_up(matrix.rows, blocks.block_rows);
   blocks.block_columns = length, blocks.column_blocks = 1;
   return rows;

@@ -120,9 +120,11 @@ struct AnyPass {
 
 struct AnyKind {
   static constexpr int kSlots = kMaxSlots, kOutputs = kMaxOutputs, kRegisters = kMaxRegisters;
-  static inline int pack, piece, walk, runs, row_threads, holds_row, across, counts_mask;
+  static constexpr int kThreads = gpu::kMostThreads;
+  static inline int threads, pack, piece, walk, runs, row_threads, holds_row, across, counts_mask;
 
   static void read() {
+    threads = kind->threads;
     pack = kind->pack, piece = kind->piece, walk = kind->walk, counts_mask = kind->counts_mask();
     runs = kind->runs, row_threads = kind->row_threads, holds_row = kind->holds_row, across = kind->across;
   }
@@ -187,7 +189,7 @@ extern "C" __attribute__((visibility("default"))) void emulate(const gpu::Kernel
   kind = launched, first_pass = passes, final_pass = passes + pass_count - 1;
   AnyKind::read();
   const auto kernel = kind->wide_indices ? choose_kernel<uint64_t>() : choose_kernel<uint32_t>();
-  emulator::launch(blocks, [&] { kernel(words); });
+  emulator::launch(blocks, kind->threads, [&] { kernel(words); });
 }
 
 }  // namespace fusednll::cuda

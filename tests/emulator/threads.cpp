@@ -21,8 +21,8 @@ Index thread_index, block_index;
 
 namespace {
 
-using fusednll::gpu::kThreads;
-constexpr int kWarp = 32, kWarps = kThreads / kWarp;
+using fusednll::gpu::kMostThreads;
+constexpr int kWarp = 32;
 
 struct Context {
   void* registers[5];
@@ -52,8 +52,8 @@ struct Barrier {
   }
 };
 
-alignas(64) char stacks[kThreads][128 << 10];
-Fiber fibers[kThreads];
+alignas(64) char stacks[kMostThreads][128 << 10];
+Fiber fibers[kMostThreads];
 Context scheduler;
 Barrier block_barrier, warp_barrier;
 bool votes, verdict;  // Of the block barrier that is being reached, and of the last that opened.
@@ -84,7 +84,7 @@ void serve_launches() {
 }
 
 void create_fibers() {
-  for (thread_index.x = 0; thread_index.x < kThreads; ++thread_index.x) {
+  for (thread_index.x = 0; thread_index.x < kMostThreads; ++thread_index.x) {
     Context& context = fibers[thread_index.x].context;
     ucontext_t entry;
     getcontext(&entry);
@@ -122,12 +122,12 @@ __attribute__((no_sanitize_address)) void poison_shared_memory() {
   for (volatile uint64_t* word = shared_memory_begin; word < shared_memory_end; ++word) *word = ~uint64_t(0);
 }
 
-void run_block() {
+void run_block(int threads) {
   poison_shared_memory();
   do {
-    for (const unsigned warp : shuffled(kWarps)) run_warp(warp);
+    for (const unsigned warp : shuffled(threads / kWarp)) run_warp(warp);
     verdict = std::exchange(votes, false);
-  } while (block_barrier.open(kThreads));
+  } while (block_barrier.open(threads));
 }
 
 }  // namespace
@@ -138,7 +138,7 @@ void fail(const char* problem) {
   std::abort();
 }
 
-void launch(int64_t blocks, const std::function<void()>& kernel) {
+void launch(int64_t blocks, int threads, const std::function<void()>& kernel) {
   if (blocks < 1 || blocks > INT32_MAX) fail("invalid grid size");
   if (!current_kernel) {
     const char* seed = std::getenv("FUSEDNLL_EMULATOR_SEED");
@@ -148,7 +148,7 @@ void launch(int64_t blocks, const std::function<void()>& kernel) {
   current_kernel = &kernel;
   for (const unsigned number : shuffled(blocks)) {
     block_index.x = number;
-    run_block();
+    run_block(threads);
   }
 }
 

@@ -16,7 +16,7 @@ extern Index thread_index, block_index;
 [[noreturn]] void fail(const char* problem);
 
 // Runs `kernel` as every thread of every block, in an order drawn from FUSEDNLL_EMULATOR_SEED.
-void launch(int64_t blocks, const std::function<void()>& kernel);
+void launch(int64_t blocks, int threads, const std::function<void()>& kernel);
 
 // These abort unless every thread of the block, or of the warp, reaches the same source line.
 // The first returns whether any thread voted true.

@@ -167,7 +167,11 @@ def _row_cases():
         yield f"categorical, classes {shape}", (*_classes(-1), shape, 1)
     for shape in [(2, 21, 200, 200), (2, 150, 101, 101)]:
         yield f"categorical, pixels {shape}", (*_classes(1), shape, 1)
-    profiles = [("first", -1, (1, 300, 6144)), ("first", -1, (1024, 2, 1000))]
+    profiles = [
+        ("first", -1, (1, 300, 6144)),
+        ("first", -1, (1024, 2, 1000)),
+        ("first", -1, (1, 132, 32_768)),
+    ]
     profiles += [("last", 1, shape) for shape in [(1, 6144, 1500), (1, 896, 5313), (2, 896, 5313)]]
     for (tracks, dim, shape), constant in itertools.product(profiles, ("exact", "drop")):
         name = f"poisson multinomial {constant}, tracks {tracks} {shape}"

@@ -31,11 +31,11 @@ class _SimulatedKernels(TiledKernels):
         self._library = library
 
     def load(self, kinds):
-        return [functools.partial(self._launch, describe_kind(kind, self.threads)) for kind in kinds]
+        return [functools.partial(self._launch, describe_kind(kind)) for kind in kinds]
 
     def _launch(self, kind, blocks, stream, words):
         parameters = struct.pack(f"{len(words)}q16x", *words)  # Triton adds two pointers, which are unused.
-        self._library._run(_machine_code(kind), blocks, self.threads, parameters)
+        self._library._run(_machine_code(kind), blocks, kind.threads, parameters)
 
 
 @contextlib.contextmanager

@@ -40,7 +40,7 @@ def family_of(index: int) -> Family:
 class Kernels(abc.ABC):
     """One compiler's kernels for one device, which is the CPU where they are simulated or interpreted."""
 
-    threads = 128  # In a block.
+    threads = 128  # In a block, unless it sweeps long rows.
     steps = 8  # A thread's start and end cost about a hundred instructions, which this many steps pay for.
     in_tiles = False  # In whole rows too, a pack must be a power of two and a row whole pieces long.
 

@@ -35,7 +35,7 @@ class TiledKernels(Kernels):
 
 class TritonKernels(TiledKernels):
     def load(self, kinds: Sequence[_native.KernelKind]) -> list[Launcher]:
-        described = [describe_kind(kind, self.threads) for kind in kinds]  # Tracing is not for threads.
+        described = [describe_kind(kind) for kind in kinds]  # Tracing is not for threads.
         with self._on_device():
             target = triton.runtime.driver.active.get_current_target()
             compiled = side_by_side(functools.partial(compile_kernel, target=target), described)
@@ -72,7 +72,7 @@ class InterpretedKernels(TiledKernels):
         super().__init__(torch.device("cpu"), None)
 
     def load(self, kinds: Sequence[_native.KernelKind]) -> list[Launcher]:
-        return [functools.partial(self._interpret, describe_kind(kind, self.threads)) for kind in kinds]
+        return [functools.partial(self._interpret, describe_kind(kind)) for kind in kinds]
 
     def _interpret(self, kind: Kind, blocks: int, stream: int, words: tuple[int, ...]) -> None:
         from triton.runtime.interpreter import interpreter_builder as builder

@@ -58,7 +58,7 @@ class Kind:
     outputs: tuple[Access, ...]
 
 
-def describe_kind(kind: _native.KernelKind, threads: int) -> Kind:
+def describe_kind(kind: _native.KernelKind) -> Kind:
     return Kind(
         passes=describe_passes(kind),
         options=len(family_of(kind.family).options),
@@ -67,21 +67,21 @@ def describe_kind(kind: _native.KernelKind, threads: int) -> Kind:
         dtype=tl.float64 if kind.in_double else tl.float32,
         index=tl.uint64 if kind.wide_indices else tl.uint32,
         walk=kind.walk,
-        threads=threads,
+        threads=kind.threads,
         pack=kind.pack,
         piece=kind.piece,
-        tile=threads * kind.pack,
+        tile=kind.threads * kind.pack,
         row_threads=kind.row_threads,
         holds_row=bool(kind.holds_row),
         across=bool(kind.across),
         words=kind.words,
-        upstream_values=_describe_access(kind.upstream_values, kind, threads),
-        sources=tuple(_describe_access(access, kind, threads) for access in kind.sources),
-        outputs=tuple(_describe_access(access, kind, threads) for access in kind.outputs),
+        upstream_values=_describe_access(kind.upstream_values, kind),
+        sources=tuple(_describe_access(access, kind) for access in kind.sources),
+        outputs=tuple(_describe_access(access, kind) for access in kind.outputs),
     )
 
 
-def _describe_access(access: _native.Access, kind: _native.KernelKind, threads: int) -> Access:
+def _describe_access(access: _native.Access, kind: _native.KernelKind) -> Access:
     keeps_its_columns = access.column_axes == 0 or kind.walk == "down columns" or kind.holds_row
     moves_together = access.spacing > 1 and access.run > 1
     return Access(
@@ -108,5 +108,7 @@ def _describe_access(access: _native.Access, kind: _native.KernelKind, threads: 
             if access.column_axes == 0
             else "step"
         ),
-        values=threads if kind.walk == "whole rows" and access.column_axes == 0 else threads * kind.pack,
+        values=kind.threads
+        if kind.walk == "whole rows" and access.column_axes == 0
+        else kind.threads * kind.pack,
     )
