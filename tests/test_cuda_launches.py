@@ -176,7 +176,7 @@ def test_a_row_program_takes_few_launches_and_its_first_forward_loads_all(cells,
 
 def test_long_rows_of_another_length_compile_nothing():
     with standing_in_for_the_gpu(kernels := UnrunKernels()):
-        for classes in (9001, 32_000, 50_257):
+        for classes in (17_001, 32_000, 50_257):  # All take the widest blocks.
             logits = leaf(1, classes).expand(600, -1).contiguous()
             step(fn.nll(fn.Categorical(logits=logits), torch.zeros(600, dtype=torch.int64)), logits)
     assert [kind.walk for kind in kernels.kinds] == ["whole rows"] * 3

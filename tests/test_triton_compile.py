@@ -238,6 +238,13 @@ def test_usual_layouts_move_128_bits(target, name):
     assert list(found) == expected, found
 
 
+@in_the_compiling_process
+def test_only_what_does_not_spill_takes_a_wide_block():
+    kernel = one_pass_kernel(LAYOUTS["a wide block"][0])
+    assert (kernel.metadata.num_warps, Kernel(kernel.asm["cubin"], kernel.name).stack_bytes) == (16, 0)
+    assert {kind.threads for kind in launched_kinds(partial(program, "profile", (256, 16_384)))} == {128}
+
+
 @pytest.mark.parametrize("name", [*LIKELIHOODS, "given", "censored_affine", "profile"])
 @in_the_compiling_process
 def test_float64_kernels_round_no_float_to_float32(name):

@@ -18,7 +18,7 @@ class Block {
   __device__ __forceinline__ Block(Arguments<Index> arguments, uint32_t number)
       : arguments_(arguments), number_(number), packs_(arguments) {
     const bool is_flat = K::walk == gpu::kFlat;
-    const int known_width = is_flat ? kThreads : K::row_threads;
+    const int known_width = is_flat ? gpu::kThreads : K::row_threads;
     width_bits_ = known_width ? 31 - __clz(known_width) : arguments[gpu::kWidthBits];
     lane_ = threadIdx.x & (width() - 1);
     row_block_ = is_flat ? 0 : number / static_cast<uint32_t>(arguments[gpu::kColumnBlocks]);
@@ -59,7 +59,7 @@ class Block {
 
  private:
   __device__ __forceinline__ int width() const { return 1 << width_bits_; }
-  __device__ __forceinline__ int height() const { return kThreads >> width_bits_; }
+  __device__ __forceinline__ int height() const { return gpu::kThreads >> width_bits_; }
   __device__ __forceinline__ int line() const {
     return K::walk == gpu::kFlat ? 0 : threadIdx.x >> width_bits_;
   }
@@ -80,7 +80,7 @@ class Block {
       for_each_sum<K>([&](int output, auto access) {
         if FUSEDNLL_KNOWN (access.sum == Sum::kPerRow) {
           const Fold fold = K::fold(output);
-          const double sum = fold_group<kThreads>(fold, tallies_[output][0].value(fold), width());
+          const double sum = fold_group<gpu::kThreads>(fold, tallies_[output][0].value(fold), width());
           tallies_[output][0] = {};
           if (lane_ == 0 && row < row_end_)
             summed<K>(arguments_, output, access).emit(column_block_, row, sum);
@@ -151,22 +151,22 @@ class Block {
     const Fold fold = K::fold(output);
     __syncthreads();  // The last output's may still be being read.
     FUSEDNLL_UNROLL
-    for (int i = 0; i < N; ++i) cells[i * kThreads + threadIdx.x] = tallies_[output][i].value(fold);
+    for (int i = 0; i < N; ++i) cells[i * gpu::kThreads + threadIdx.x] = tallies_[output][i].value(fold);
     __syncthreads();
     FUSEDNLL_KEEP_LOOP
-    for (uint32_t column = threadIdx.x; column < column_end_ - column_begin_; column += kThreads) {
+    for (uint32_t column = threadIdx.x; column < column_end_ - column_begin_; column += gpu::kThreads) {
       const uint32_t lane = column / piece & (width() - 1);
       const uint32_t element = (column / piece >> width_bits_) * piece + column % piece;
       double sum = fold.nothing();
       FUSEDNLL_KEEP_LOOP
-      for (int thread = lane; thread < kThreads; thread += width())
-        sum = fold(sum, cells[element * kThreads + thread]);
+      for (int thread = lane; thread < gpu::kThreads; thread += width())
+        sum = fold(sum, cells[element * gpu::kThreads + thread]);
       summed<K>(arguments_, output, access).emit(row_block_, column_begin_ + column, sum);
     }
   }
 
   static __device__ __forceinline__ double* column_cells() {
-    __shared__ double cells[N * kThreads];
+    __shared__ double cells[N * gpu::kThreads];
     return cells;
   }
 

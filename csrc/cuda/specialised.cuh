@@ -116,7 +116,8 @@ struct Specialised {
   static constexpr int kRegisters = Described::kRegisters;
 
   // How many must fit a multiprocessor, which leaves a thread 96, 128, 168 or 255 registers. Told nothing,
-  // ptxas spills to fit more, and told 1 it takes so many that too few loads are in flight.
+  // ptxas spills to fit more, and told 1 it takes so many that too few loads are in flight. A wide block
+  // leaves 128: only short programs in float32 have one.
   static constexpr int kBurdens = (kKind.in_double != 0) + (walk == gpu::kDownColumns);
   static constexpr bool kIsBurdened = kBurdens > 0 || kKind.formula.slots.parameters > 2;
   static constexpr int kResidentBlocks = kThreads > gpu::kThreads               ? gpu::kMostThreads / kThreads

@@ -6,7 +6,6 @@
 
 namespace fusednll::cuda {
 
-using gpu::kThreads;
 constexpr int kWarp = 32;
 
 // Adds, or takes the maximum, which passes over NaN.

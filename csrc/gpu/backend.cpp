@@ -42,9 +42,12 @@ Appetite GpuBackend::appetite(const Problem& problem) {
   const int32_t family = problem.formula.family;
   if (const auto found = appetites_.find(family); found != appetites_.end()) return found->second;
   const py::tuple answer = kernels_.attr("appetite")(family);
-  return appetites_[family] = {answer[0].cast<int64_t>(), answer[1].cast<int64_t>(),
-                               answer[2].cast<int64_t>(), kernels_.attr("row_pack")(family).cast<int64_t>(),
-                               kernels_.attr("in_tiles").cast<bool>()};
+  return appetites_[family] = {answer[0].cast<int64_t>(),
+                               answer[1].cast<int64_t>(),
+                               answer[2].cast<int64_t>(),
+                               kernels_.attr("row_pack")(family).cast<int64_t>(),
+                               kernels_.attr("in_tiles").cast<bool>(),
+                               kernels_.attr("widens")(family).cast<bool>()};
 }
 
 uintptr_t GpuBackend::current_stream() const { return stream_().cast<uintptr_t>(); }

@@ -21,6 +21,7 @@ struct Appetite {
   int64_t row_pack;  // The most float32 elements of a row that a thread holds. 0 if it takes no whole rows.
   // In whole rows too, a pack is a power of two and a row is whole pieces long. Strips ignore runs.
   bool in_tiles;
+  bool widens;  // A block that sweeps long rows has the registers for up to kMostThreads.
 };
 
 // What one step of a block takes, and how many steps a block should have at least.

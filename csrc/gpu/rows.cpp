@@ -71,13 +71,11 @@ std::optional<WholeRows> whole_rows(const Problem& problem, Appetite appetite) {
     hold(threads, widest_piece(problem, rows, std::min(pack, most_held)), appetite.in_tiles, rows);
   } else {
     // The early passes mostly wait for memory, so a short program takes twice as much at once.
-    const bool is_short = appetite.row_pack >= 16;
-    rows.pack = is_short ? std::min(2 * pack, most_held) : pack;
+    rows.pack = appetite.row_pack >= 16 ? std::min(2 * pack, most_held) : pack;
     rows.piece =
         widest_piece(problem, rows, appetite.in_tiles ? std::min(rows.pack, length & -length) : rows.pack);
-    // In wider blocks fewer rows are under way at once, so the cache keeps longer ones. A long program has no
-    // registers for that.
-    const bool may_widen = is_short && !problem.in_double && !rows.are_across;
+    // In wider blocks fewer rows are under way at once, so the cache keeps longer ones.
+    const bool may_widen = appetite.widens && !problem.in_double && !rows.are_across;
     threads = std::min(power_of_two_below(length / rows.pack / 4),
                        may_widen ? std::max<int64_t>(most_threads, kMostThreads) : most_threads);
   }

@@ -64,6 +64,10 @@ class Kernels(abc.ABC):
         """The most float32 elements of a whole row that one thread holds. At 0, each pass is a launch."""
         return 16 if family_of(family).name in _SHORT_PROGRAMS else 8
 
+    def widens(self, family: int) -> bool:
+        """Whether long rows may be swept by blocks so wide that a thread has only 128 registers."""
+        return family_of(family).name in _SHORT_PROGRAMS
+
     def allocate(self, doubles: int, zeroed: int) -> torch.Tensor:
         """A workspace whose first `zeroed` values are 0."""
         workspace = torch.empty(doubles, dtype=torch.float64, device=self.device)

@@ -13,7 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 
 from fusednll import _native
-from fusednll.backends.gpu.kernels import Kernels, Launcher, side_by_side
+from fusednll.backends.gpu.kernels import Kernels, Launcher, family_of, side_by_side
 from fusednll.backends.triton.kernel import fusednll_kernel
 from fusednll.backends.triton.kind import Kind, describe_kind
 
@@ -31,6 +31,9 @@ class TiledKernels(Kernels):
     """The launches that the Triton kernel takes, however it is run."""
 
     in_tiles = True
+
+    def widens(self, family: int) -> bool:
+        return family_of(family).name == "categorical"  # A profile takes twice the registers here.
 
 
 class TritonKernels(TiledKernels):
